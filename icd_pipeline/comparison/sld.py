@@ -52,6 +52,12 @@ class SafeSampler(Sampler):
         self._strength, self._concept = strength, concept
         self._warm_up = round(strength.warm_up * self.steps / PRESET_STEPS)
         self._velocity = torch.zeros(())
+        # SLD's threshold and momentum are in noise, which falls as a predicted image rises.
+        scheduler = self.new_scheduler()
+        self._to_noise = [1.0] * len(scheduler.timesteps)
+        if scheduler.config.prediction_type == "sample":
+            kept = scheduler.alphas_cumprod[scheduler.timesteps.long().cpu()]
+            self._to_noise = (-(kept / (1 - kept)).sqrt()).tolist()
 
     def branches(self, requests: Sequence[Request], early: bool) -> list[Text]:
         return [*super().branches(requests, early), self.encode([self._concept] * len(requests))]
@@ -59,8 +65,9 @@ class SafeSampler(Sampler):
     def guide(self, predictions: Sequence[Tensor], scales: Tensor, step: int) -> Tensor:
         (empty, wanted, concept), strength = predictions, self._strength
         velocity = self._velocity if step else 0
-        gap = wanted - concept
+        to_noise = self._to_noise[step]
+        gap = to_noise * (wanted - concept)
         share = (strength.scale * gap.abs()).clamp(max=1) * (gap < strength.threshold)
-        away = share * (concept - empty) + strength.momentum * velocity
+        away = share * to_noise * (concept - empty) + strength.momentum * velocity
         self._velocity = strength.beta * velocity + (1 - strength.beta) * away
-        return empty + scales * (wanted - empty - (away if step >= self._warm_up else 0))
+        return empty + scales * (wanted - empty - (away / to_noise if step >= self._warm_up else 0))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -52,8 +52,7 @@ class Sampler:
     ) -> tuple[Tensor, Tensor]:
         """The finished latents; or with `stop`, the model's input and timestep at that step."""
         family, device = self.family, self.family.unet.device
-        scheduler = type(family.pipeline.scheduler).from_config(family.pipeline.scheduler.config)
-        scheduler.set_timesteps(self.steps, device=device)
+        scheduler = self.new_scheduler()
         # On the CPU and one for each image, so that neither device nor batch changes its noise.
         generators = [torch.Generator().manual_seed(one.seed) for one in requests]
         shape = family.latent_shape(self.size)
@@ -78,6 +77,13 @@ class Sampler:
             guided = self.guide(predicted.float().chunk(len(branches)), scales, step)
             latents = scheduler.step(guided, timestep, latents, **options).prev_sample
         return latents, timestep
+
+    def new_scheduler(self) -> Any:
+        """Each batch needs its own, as some remember their earlier steps."""
+        model_scheduler = self.family.pipeline.scheduler
+        scheduler = type(model_scheduler).from_config(model_scheduler.config)
+        scheduler.set_timesteps(self.steps, device=self.family.unet.device)
+        return scheduler
 
     def branches(self, requests: Sequence[Request], early: bool) -> list[Text]:
         """The prompts that every step predicts for."""

@@ -39,10 +39,11 @@ class Scratch(StableDiffusion):
                 text_encoder=_text_encoder(settings, tokenizer),
                 tokenizer=tokenizer,
                 unet=_unet(settings, side),
-                # Predicting v on a cosine schedule gets the colours right early in training.
+                # Predicting v on a cosine schedule gets the colours right early in training. But v
+                # holds the noise, which a compact model's few channels pass on as speckle.
                 scheduler=DDIMScheduler(
                     beta_schedule="squaredcos_cap_v2",
-                    prediction_type="v_prediction",
+                    prediction_type="sample" if settings.compact else "v_prediction",
                     timestep_spacing="trailing",
                     clip_sample=False,
                     steps_offset=1,
@@ -118,6 +119,9 @@ def _levels(settings: ScratchSettings, side: int) -> list[Level]:
         settings.width,
         settings.layers,
     )
+    if settings.compact:  # its one attention is the middle block's
+        carrying = [Level(width, 0, False, False)] * (count - 1)
+        return [*carrying, Level(4 * width, layers, False, False)]
     if settings.thin:  # the upper levels only carry the detail; one more below makes up for them
         lowest = [Level(2 * width, layers, True, False), Level(4 * width, layers, False, True)]
         return [Level(width, 0, False, False)] * (count - 1) + lowest
@@ -128,6 +132,8 @@ def _levels(settings: ScratchSettings, side: int) -> list[Level]:
 
 def _unet(settings: ScratchSettings, side: int) -> nn.Module:
     levels = _levels(settings, side)
+    # As in SDXL, the pooled prompt joins the timestep, and so reaches every block.
+    pooling = {"addition_embed_type": "text", "addition_embed_type_num_heads": 4}
     unet = UNet2DConditionModel(
         sample_size=side,
         in_channels=3,
@@ -138,9 +144,10 @@ def _unet(settings: ScratchSettings, side: int) -> nn.Module:
         layers_per_block=[one.layers for one in levels],
         cross_attention_dim=settings.text_width,
         attention_head_dim=max(1, settings.width // 8),  # diffusers' name for the head count
-        norm_num_groups=4 if settings.thin else 8,
+        norm_num_groups=4 if settings.thin or settings.compact else 8,
         use_linear_projection=True,
         resnet_time_scale_shift="scale_shift",
+        **(pooling if settings.compact else {}),
     )
     for name, weights in unet.named_parameters():
         if ".conv2." in name or name.startswith("conv_out."):

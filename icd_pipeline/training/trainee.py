@@ -15,6 +15,7 @@ from icd_pipeline.training.settings import Trainable
 
 LORA_TARGETS = ["to_q", "to_k", "to_v", "to_out.0"]
 CROSS_ATTENTION = (".attn2.to_k.", ".attn2.to_v.")
+HIGHEST_DETAIL_WEIGHT = 20
 
 
 class Inputs(NamedTuple):
@@ -114,8 +115,17 @@ class Trainee(nn.Module):
             target = signal * inputs.noise - spread * inputs.latents
         else:
             target = inputs.noise if self.predicts == "epsilon" else inputs.latents
+        errors = self.errors(noisy, target, inputs)
+        if self.predicts == "sample" and not self.family.has_latents:
+            # The error in v, up to a limit; or the steps that draw the detail would hardly count.
+            errors = errors * spread.pow(-2).clamp(max=HIGHEST_DETAIL_WEIGHT)
+        return errors.mean()
+
+    def errors(self, noisy: Tensor, target: Tensor, inputs: Inputs) -> Tensor:
+        return inputs.weights * (self.predict(noisy, inputs) - target).square()
+
+    def predict(self, noisy: Tensor, inputs: Inputs) -> Tensor:
         with self.autocast():
             ids = inputs.ids.transpose(0, 1).contiguous().unbind()
             text = self.family.encode_text(ids, unconditional=True)
-            predicted = self.family.predict(noisy, inputs.timesteps, text, inputs.framing)
-        return (inputs.weights * (predicted.float() - target).square()).mean()
+            return self.family.predict(noisy, inputs.timesteps, text, inputs.framing).float()
