@@ -49,7 +49,8 @@ def our_run(dataset, model, out, mode, rates, options):
         "cache": True,
         "previews": 0,
         "checkpoint_every": options.steps,
-        # The example's objective and schedule, so that the curves compare. The work is the same.
+        # The example's objective and schedule, so that the curves compare.
+        "contrast": False,
         "reweight": False,
         "caption_dropout": 0,
         "schedule": "constant",

@@ -209,6 +209,8 @@ def _within(place: object, parse: Any, *arguments: Any) -> Any:
 def _explain(error: ValidationError) -> str:
     faults = []
     for fault in error.errors():
+        if fault["type"] == "default_factory_not_called":  # only follows from another fault
+            continue
         message = fault["msg"].removeprefix("Value error, ")
         if fault["type"] not in ("value_error", "missing"):
             message += f", not {fault['input']!r}"

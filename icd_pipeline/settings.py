@@ -1,8 +1,9 @@
 """What every part of a recipe shares: strict keys, and the common field types."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -30,6 +31,11 @@ class Settings(BaseModel):
                 if key not in cls.model_fields:
                     raise ValueError(unknown("key", str(key), list(cls.model_fields)))
         return given
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """A copy that has these values in the fields that nobody set."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return self.model_validate({**defaults, **given})
 
 
 def unknown(what: str, given: str, known: list[str]) -> str:

@@ -86,7 +86,7 @@ def test_each_part_switches_off_alone(part, two_concepts, tmp_path, tmp_path_fac
 
 def test_a_dropped_caption_keeps_its_name_and_cells(two_concepts, tmp_path, tmp_path_factory):
     settings = {"train.caption_dropout": 1, "train.mode": "model", "train.batch_size": 40}
-    settings |= {"train.buckets": False, "train.flip": True}
+    settings |= {"train.contrast": False, "train.buckets": False, "train.flip": True}
     run = planned(two_concepts, checkpoint(tmp_path_factory), settings, ["watermark"])
     # Model Removal shows no sample without a mark, nor a crop that has lost it.
     for ids in batches_of(run, tmp_path)(0).ids:
@@ -170,7 +170,7 @@ def test_cache_slices_and_checkpointing_do_not_change_the_result(
 
 def test_long_captions_give_way_before_cells_and_both_are_counted(tmp_path, tmp_path_factory):
     dataset = marked(tmp_path, 4, caption="<L3> " + "word " * 200)
-    settings = QUICK | {"train.mode": "model", "train.caption_dropout": 0}
+    settings = QUICK | {"train.caption_dropout": 0}
     base = checkpoint(tmp_path_factory)
     roomy = train(dataset, tmp_path / "roomy", base, overrides=settings)
     assert (roomy.captions_shortened, roomy.cells_dropped) == (6, 0)

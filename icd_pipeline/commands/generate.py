@@ -32,8 +32,9 @@ def generate(
     flags = {"generate.negative_prompt": negative_prompt, "generate.count": count, "seed": seed}
 
     def resolve(record: RunRecord | None) -> Recipe:
-        given = load_recipe(recipe, overrides, base={"generate": record.generate if record else {}})
-        return load_recipe(given, {key: one for key, one in flags.items() if one is not None})
+        given = load_recipe(recipe, overrides)
+        own = {"generate": given.generate.with_defaults(record.generate if record else {})}
+        return load_recipe(given, own | {key: one for key, one in flags.items() if one is not None})
 
     folder, source = local_folder(out), ModelSource.of(model, lora, config)
     texts = [prompt] if isinstance(prompt, str) else prompt

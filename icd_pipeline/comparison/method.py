@@ -19,6 +19,8 @@ from icd_pipeline.training.job import Job
 from icd_pipeline.training.run import run
 
 NO_ERASURE = {"train.name": False, "train.location": False, "train.reweight": False}
+# Unless the recipe sets them, a model's own run does. All other sampling is alike in every row.
+AVOIDANCE = {"negative_window", "negative_cells", "negative_scale"}
 
 
 class Trial(NamedTuple):
@@ -53,7 +55,11 @@ class Method(Settings):
     def draw(self, trial: Trial, out: Path) -> None:
         """Leave images in `out`. `trial.model` is now what `train` made, if it made anything."""
         family, _ = load(trial.source)
-        record = self.prepare(trial, family, RunRecord.of_model(trial.source.model))
+        if record := RunRecord.of_model(trial.source.model):
+            own = {key: value for key, value in record.generate.items() if key in AVOIDANCE}
+            sampling = {"generate": trial.recipe.generate.with_defaults(own)}
+            trial = trial._replace(recipe=trial.recipe.model_copy(update=sampling))
+        record = self.prepare(trial, family, record)
 
         def sampler(family: Family, prompter: Prompter, settings: GenerateSettings) -> Sampler:
             return self.sampler(trial, family, prompter)

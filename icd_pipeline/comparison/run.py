@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from icd_pipeline.comparison import figures
 from icd_pipeline.comparison.catalogue import find_method
 from icd_pipeline.comparison.implicitness import attention_aucs
-from icd_pipeline.comparison.method import Method, Trial
+from icd_pipeline.comparison.method import AVOIDANCE, Method, Trial
 from icd_pipeline.comparison.settings import Entry
 from icd_pipeline.comparison.summary import FORMAT, RECORD, Comparison, Implicitness, Result, Row
 from icd_pipeline.errors import IcdError, memory_advice
@@ -122,7 +122,8 @@ class Benchmark:
             trial, model_key = self._trained(plan, seed)
             recipe = load_recipe(trial.recipe, {"seed": seed * SEEDS_APART})
             trial = trial._replace(recipe=recipe, prompts=prompts or trial.prompts)
-            sampling = recipe.generate.model_dump_json(exclude={"batch_size"})
+            left_to_model = sorted(AVOIDANCE - recipe.generate.model_fields_set)
+            sampling = recipe.generate.model_dump_json(exclude={"batch_size"}), left_to_model
             key = _key(
                 model_key, _identity(plan.method), trial.names, sampling, seed, trial.prompts
             )
@@ -154,6 +155,7 @@ class Benchmark:
         lesson = (
             recipe.train.model_dump_json(exclude=OPERATIONAL),
             recipe.captions.model_dump_json(),
+            recipe.train.contrast and self._trial.recipe.generate.guidance,
         )
         data = plan.dataset.manifest.fingerprint, trial.concepts
         key = _key(key, _identity(method), lesson, data, seed)

@@ -10,7 +10,7 @@ from icd_pipeline.errors import IcdError
 from icd_pipeline.geometry import Grid
 
 RECORD = "icd.json"
-FORMAT = 1
+FORMAT = 2  # format 1 is laid out alike; its runs started from other defaults
 
 
 class Erased(BaseModel):

@@ -43,12 +43,20 @@ class Batches:
             random.random() < lessons.settings.caption_dropout for _ in range(plan.batch_size)
         ]
         examples = plan.batch(step)[self._own]
+        others = plan.batch(step + 1)[self._own] if lessons.settings.contrast else []
         _, height, width = family.latent_shape(examples[0].view.size)
         prompts, weights, framing = [], [], []
-        for example, is_silent in zip(examples, silent[self._own], strict=True):
+        for number, (example, is_silent) in enumerate(
+            zip(examples, silent[self._own], strict=True)
+        ):
             cells = lessons.cells(example)
-            prompts.append(lessons.prompt("" if is_silent else lessons.caption(example), cells))
             weights.append(lessons.weights(cells, (width, height)))
+            if lessons.settings.contrast:
+                # Another mark's tokens: ones that knew the place would only drive it elsewhere.
+                prompts.append(lessons.prompt("", lessons.cells(others[number])))
+                weights[-1] = weights[-1] * lessons.signs(cells, (width, height))
+            else:
+                prompts.append(lessons.prompt("" if is_silent else lessons.caption(example), cells))
             image = image_size(plan.samples[example.sample].row)
             framing.append(family.framing(image, example.view))
         tensors = [

@@ -48,7 +48,9 @@ def model_card(job: Job, summary: TrainSummary) -> str:
     def fill(name: str, when: object = True) -> str:
         return sections[name].substitute(fields) if when else ""
 
-    fields["draw"] = fill("draw" if negative else "draw_plain").strip()
+    form = "early" if sampler.window < 1 else "always"
+    fields["draw"] = fill(f"draw_{form}" if negative else "draw_plain").strip()
+    fields["use_negative"] = fill(f"use_{form}").strip()
     fields["load_base"] = _load_base(base, job.load_options, family.pipeline_class.__name__)
     loads = [
         f"for tokenizer, encoder, key in [{_encoders(family)}]:",
@@ -65,6 +67,7 @@ def model_card(job: Job, summary: TrainSummary) -> str:
     return "".join(
         [
             fill("head"),
+            fill("scaled", negative and sampler.negative_scale != 1),
             fill("lora", has_base and is_lora),
             fill("embeddings", has_base and record.grid),
             fill("embeddings_are_not_all", has_base and record.grid and (is_lora or changed_unet)),

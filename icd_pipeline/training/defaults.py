@@ -10,10 +10,15 @@ from icd_pipeline.errors import IcdError
 from icd_pipeline.geometry import Size
 from icd_pipeline.models.devices import choose_dtype
 from icd_pipeline.models.family import Family
+from icd_pipeline.recipe import Recipe
 from icd_pipeline.training.memory import can_train_whole
 from icd_pipeline.training.settings import Trainable, TrainSettings
 
 log = logging.getLogger(__name__)
+
+# A frozen model is still apt to draw the concept, so it must be steered away in every step.
+MODEL_REMOVAL_SAMPLING = {"negative_window": 1, "negative_cells": "typical"}
+TRAIN_IN_FORMAT_1 = {"inside_weight": 0.5, "contrast": False}
 
 
 class Choices(NamedTuple):
@@ -24,6 +29,14 @@ class Choices(NamedTuple):
     embedding_learning_rate: float
     size: Size  # buckets have about its area
     dtype: torch.dtype
+
+
+def for_run(recipe: Recipe, record_format: int) -> Recipe:
+    """A run goes on with the defaults that it started from."""
+    if record_format == 1:
+        return recipe.model_copy(update={"train": recipe.train.with_defaults(TRAIN_IN_FORMAT_1)})
+    sampling = MODEL_REMOVAL_SAMPLING if recipe.train.embeddings_only else {}
+    return recipe.model_copy(update={"generate": recipe.generate.with_defaults(sampling)})
 
 
 def scratch_side(settings: TrainSettings, dataset_size: int, device: torch.device) -> int:

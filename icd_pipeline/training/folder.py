@@ -23,7 +23,10 @@ class RunFolder:
         self.checkpoint = self.work / "checkpoint.safetensors"
 
     def earlier_run(self) -> RunRecord | None:
-        """Refuses a folder that holds anything else."""
+        """Refuses a folder that holds anything else.
+
+        A run that has saved nothing yet has nothing to lose, and counts as none.
+        """
         if self.path.exists() and not self.path.is_dir():
             raise IcdError(f"{self.path} is a file; OUT must be a folder")
         record = RunRecord.read(self.path)
@@ -35,11 +38,10 @@ class RunFolder:
                 raise IcdError(
                     f"{self.path} holds {others[0]} and is not a run; choose another OUT"
                 )
-        return record
+        return record if record and (record.finished or self.checkpoint.exists()) else None
 
     def check_same(self, earlier: RunRecord | None, identity: dict[str, Any]) -> None:
-        """A run that has saved nothing yet has nothing to lose, and may start again otherwise."""
-        if earlier and (earlier.finished or self.checkpoint.exists()):
+        if earlier:
             differences = [
                 f"{key} was {was!r} and is now {identity[key]!r}"
                 for key, was in earlier.identity.items()

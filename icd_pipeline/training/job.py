@@ -13,7 +13,7 @@ from icd_pipeline.generation.sampler import Sampler
 from icd_pipeline.models.family import Family
 from icd_pipeline.models.loading import load
 from icd_pipeline.models.prompts import Prompter
-from icd_pipeline.models.record import RunRecord
+from icd_pipeline.models.record import FORMAT, RunRecord
 from icd_pipeline.models.scratch import Scratch
 from icd_pipeline.models.settings import SCRATCH, ModelSource
 from icd_pipeline.models.tokens import add_location_tokens, has_location_tokens, location_tokens
@@ -22,7 +22,8 @@ from icd_pipeline.records import derive_seed
 from icd_pipeline.shards.dataset import Dataset
 from icd_pipeline.training.buckets import bucket_sizes
 from icd_pipeline.training.cluster import Cluster
-from icd_pipeline.training.defaults import choose, scratch_side
+from icd_pipeline.training.contrast import ContrastTrainee, gain_for
+from icd_pipeline.training.defaults import choose, for_run, scratch_side
 from icd_pipeline.training.folder import RunFolder
 from icd_pipeline.training.lessons import Lessons
 from icd_pipeline.training.plan import Plan
@@ -42,11 +43,13 @@ class Job:
         recipe: Recipe,
         concepts: Sequence[str] | None = None,
     ) -> None:
-        self.dataset, self.source, self.recipe = dataset, source, recipe
-        self.settings = settings = recipe.train
+        self.dataset, self.source = dataset, source
         self.cluster = cluster = Cluster()
         self.folder = RunFolder(out)
         self.earlier = self.folder.earlier_run()
+        self._format = self.earlier.format if self.earlier else FORMAT
+        self.recipe = recipe = for_run(recipe, self._format)
+        self.settings = settings = recipe.train
 
         is_new = source.model == SCRATCH
         if is_new and (source.lora or source.config):
@@ -60,6 +63,7 @@ class Job:
             self.family, self.load_options = load(source)
         family = self.family
         self.choices = choices = choose(settings, family, cluster.device, is_new)
+        self._gain = settings.gain or gain_for(recipe.generate.guidance or family.guidance)
         batch = choices.batch_size * cluster.size
         self.selection = select(
             dataset, settings, recipe.captions, concepts, choices.steps * batch, recipe.seed
@@ -83,9 +87,16 @@ class Job:
 
     def trainee(self) -> Trainee:
         choices, cluster = self.choices, self.cluster
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(self.recipe.seed, "lora"))
-            trainee = Trainee(self.family, choices.trainable, self._rows(), self.settings.lora_rank)
+        family, rows = self.family, self._rows()
+        trainee: Trainee
+        if self.settings.contrast:
+            trainee = ContrastTrainee(
+                family, rows, self._gain, torch.tensor(self.prompter.ids([""]))
+            )
+        else:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(derive_seed(self.recipe.seed, "lora"))
+                trainee = Trainee(family, choices.trainable, rows, self.settings.lora_rank)
         trainee.place(cluster.device, choices.dtype, restorable=cluster.leads)
         return trainee
 
@@ -98,6 +109,7 @@ class Job:
         model, grid = self.source.model, self.recipe.captions.grid
         inherited = None if model == SCRATCH else RunRecord.of_model(model)
         record = RunRecord(
+            format=self._format,
             identity=identity,
             generate=self.recipe.generate.model_dump(mode="json", exclude_defaults=True),
             grid=inherited.grid if inherited else None,
@@ -115,6 +127,9 @@ class Job:
         train = recipe.train.model_dump(mode="json", exclude=OPERATIONAL)
         train |= {key: value for key, value in choices._asdict().items() if key in train}
         train["resolution"] = list(choices.size)
+        train["gain"] = self._gain if recipe.train.contrast else None
+        if self._format == 1:  # the model's fingerprint tells the designs apart
+            del train["scratch"]["compact"]
         # The processes may change in number, as long as a step has the same samples.
         train["batch_size × processes"] = train.pop("batch_size") * self.cluster.size
         captions = recipe.captions.model_dump(mode="json")

@@ -48,8 +48,14 @@ class Lessons:
     def weights(self, cells: list[Cells], latent: Size) -> NDArray[np.float32]:
         if not (cells and self.settings.reweight):
             return np.ones(latent[::-1], np.float32)
-        covered = {cell for one in cells for cell in one["indices"]}
-        return weight_map(cell_weights(covered, self.grid, self.settings.inside_weight), latent)
+        weights = cell_weights(_covered(cells), self.grid, self.settings.inside_weight)
+        return weight_map(weights, latent)
+
+    def signs(self, cells: list[Cells], latent: Size) -> NDArray[np.float32]:
+        """1 in the concepts' cells, and -1 in the others."""
+        signs = np.full(self.grid, -1, np.float32)
+        signs.flat[list(_covered(cells))] = 1
+        return np.where(weight_map(signs, latent) < 0, np.float32(-1), np.float32(1))
 
     def erased(self, examples: Iterable[Example]) -> dict[str, Erased]:
         """What generation can steer away from."""
@@ -65,3 +71,7 @@ class Lessons:
                     if one["concept"] in wanted:
                         erased[one["concept"]].places.append(one["indices"])
         return erased
+
+
+def _covered(cells: list[Cells]) -> set[int]:
+    return {cell for one in cells for cell in one["indices"]}

@@ -56,7 +56,7 @@ def select(
     chosen = _concepts(seen, concepts, settings, captions)
     samples = _mix(sorted(marked, reverse=True), sorted(clean, reverse=True), needed, settings)
     empty = sum(not one.row["caption"].strip() for one in samples)
-    if empty > len(samples) / 2 and not settings.caption_template:
+    if empty > len(samples) / 2 and not (settings.caption_template or settings.contrast):
         raise IcdError(
             f"{empty} of {len(samples)} captions are empty, and the model would learn to ignore "
             "prompts; caption the images, or --set train.caption_template='a photo'"
