@@ -3,8 +3,9 @@ benchmark:
   methods:
     - {name: Data Removal, method: geom-erasing, seeds: [0, 1, 2]}
     - {name: "Data Removal, injected truth", method: geom-erasing, set: {captions.labels: injected}}
-    - {name: "all steps, all cells", method: all-steps}
+    - {name: "all steps, all cells", method: all-steps, seeds: [0, 1, 2]}
     - {name: no negative prompt, method: geom-erasing, set: {generate.negative_window: 0}}
+    - {name: exported embedding, method: negative-embedding, after: Data Removal}
     - {name: plain, seeds: [0, 1, 2]}
     - drop
     - mask
@@ -17,14 +18,13 @@ benchmark:
     - {name: esd-x, set: {train.steps: 60, train.batch_size: 4, train.learning_rate: 0.001}}
     - {name: esd-u, set: {train.steps: 60, train.batch_size: 4, train.learning_rate: 0.0002}}
     - {name: fmn, set: {train.batch_size: 4, train.learning_rate: 0.001}}
-    - {name: "Model Removal, untuned", method: model-removal, set: {train.steps: 100}}
-    # The tokens learn what the negative prompt will use: the mark itself, with no caption.
     - name: Model Removal
       method: model-removal
-      set: {train.steps: 100, train.noise_shift: 5, train.embedding_learning_rate: 0.3,
-            train.caption_dropout: 1, train.inside_weight: 30, generate.negative_window: 0.5}
+      set: &short {train.steps: 200, train.batch_size: 64, train.embedding_learning_rate: 0.3}
     - name: Model Removal, injected truth
       method: model-removal
-      set: {train.steps: 100, train.noise_shift: 5, train.embedding_learning_rate: 0.3,
-            train.caption_dropout: 1, train.inside_weight: 30, generate.negative_window: 0.5,
-            captions.labels: injected}
+      set: {<<: *short, captions.labels: injected}
+    - {name: "Model Removal, exported embedding", method: negative-embedding, after: Model Removal}
+    - name: Model Removal, the paper's form
+      method: model-removal
+      set: {<<: *short, train.contrast: false, generate.negative_cells: all}
