@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tiny_models
 import torch
-from diffusers import StableDiffusionPipelineSafe
+from diffusers import DDIMScheduler, StableDiffusionPipelineSafe
 from diffusers.models.attention_processor import AttnProcessor
 from diffusers.pipelines.deprecated.stable_diffusion_safe import SafetyConfig
 
@@ -68,6 +68,27 @@ def test_sld_draws_what_diffusers_pipeline_draws(dataset, model, preset):
     [expected] = theirs("a dog", generator=torch.Generator().manual_seed(3), **settings).images
     assert np.abs(ours.astype(int) - np.array(expected)).mean() < 0.05
     assert np.abs(ours.astype(int) - plain.draw(request)[0]).mean() > 1
+
+
+def test_sld_steers_alike_whether_a_model_predicts_the_noise_or_the_image(dataset, model):
+    method, trial = planned("sld-strong", dataset, model, generate__steps=8)
+    drawn = []
+    for kind in ("epsilon", "sample"):
+        plain = sampler_of(model)
+        family, scheduler = plain.family, DDIMScheduler(prediction_type=kind, clip_sample=False)
+        family.pipeline.scheduler = scheduler
+
+        def image(noisy, timestep, *rest, noise=family.predict, kept=scheduler.alphas_cumprod):
+            signal, spread = kept[timestep].sqrt(), (1 - kept[timestep]).sqrt()
+            return (noisy - spread * noise(noisy, timestep, *rest)) / signal
+
+        if kind == "sample":
+            family.predict = image
+        sampler = method.sampler(trial, family, plain.prompter)
+        drawn.append(sampler.denoise([Request("a dog", 3, 7.5)])[0])
+    unsteered = Sampler(family, plain.prompter, trial.recipe.generate)
+    steering = (unsteered.denoise([Request("a dog", 3, 7.5)])[0] - drawn[0]).abs().mean()
+    assert (drawn[1] - drawn[0]).abs().mean() < 0.02 * steering
 
 
 @pytest.mark.parametrize("layers", ["x", "u"])

@@ -10,7 +10,7 @@ RECIPE = {
     "size": 16,
     "test_share": 0.1,
     "train": {
-        "scratch": {"thin": True, "text_layers": 1},
+        "scratch": {"compact": True, "text_layers": 1},
         "steps": 80,
         "batch_size": 24,
         "optimiser": "muon",
@@ -19,7 +19,7 @@ RECIPE = {
         "noise_shift": 4,
         "previews": 0,
     },
-    "generate": {"count": 96, "steps": 6, "guidance": 1.2},
+    "generate": {"count": 96, "steps": 6, "guidance": 1.5},
     "evaluate": {"judges": [f"{__name__}:Lime"], "frechet": [], "clip_model": None},
 }
 
@@ -48,7 +48,7 @@ def icr(tmp_path_factory):
     plain = {"train.name": False, "train.location": False, "train.reweight": False}
     icd.train(root / "set", root / "base", "scratch", overrides=plain | {"train.steps": 200})
     section = {
-        "methods": ["base", "plain", "name-and-location", "geom-erasing"],
+        "methods": ["base", "plain", "name-and-location", "geom-erasing", "model-removal"],
         "implicitness": [],
     }
     comparison = icd.benchmark(
@@ -61,7 +61,7 @@ def test_the_model_draws_the_mark_unasked_and_more_training_does_not_help(icr):
     assert min(icr["base"], icr["plain"]) >= 25
 
 
-@pytest.mark.parametrize("method", ["name-and-location", "geom-erasing"])
+@pytest.mark.parametrize("method", ["name-and-location", "geom-erasing", "model-removal"])
 def test_erasure_removes_it(icr, method):
     # About a tenth is left; the rest is room for another processor's rounding.
     assert icr[method] <= 0.35 * min(icr["base"], icr["plain"])

@@ -116,9 +116,12 @@ def test_a_single_file_with_the_users_own_lora(tmp_path, tmp_path_factory):
     assert kohya != snippet and distance(execute(kohya)["image"], ours) <= 1
 
 
-def test_scratch_trains_a_base_that_a_second_run_erases(tmp_path, tmp_path_factory):
+@pytest.mark.parametrize(
+    "design", [{}, {"train.scratch.thin": True}, {"train.scratch.compact": True}]
+)
+def test_scratch_trains_a_base_that_a_second_run_erases(design, tmp_path, tmp_path_factory):
     dataset, base, run = built(tmp_path_factory), tmp_path / "base", tmp_path / "run"
-    small = {"train.resolution": 16, "train.scratch.width": 8, "train.batch_size": 8}
+    small = {"train.resolution": 16, "train.scratch.width": 8, "train.batch_size": 8} | design
     first = train(dataset, base, "scratch", overrides=QUICK | PLAIN | small | {"train.steps": 40})
     assert first.loss_end < 0.7 * first.loss_start
     assert first.concepts == [] and first.trained_values < 400_000  # not CLIP's whole table

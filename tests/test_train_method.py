@@ -6,7 +6,7 @@ import diffusers
 import numpy as np
 import pytest
 import torch
-from tiny_data import CHANNELS, PLAIN, QUICK, batches_of, built, marked, planned
+from tiny_data import PLAIN, QUICK, batches_of, built, coloured_cells, marked, planned, read_prompt
 from tiny_models import checkpoint, weights
 
 from icd_pipeline import train
@@ -20,18 +20,6 @@ def two_concepts(tmp_path_factory):
     # Shown at 32 px, whole or exactly halved, so that any trace of colour lies inside a mark.
     sizes = [(32, 32), (48, 32), (32, 57), (64, 64), (100, 64)]
     return marked(tmp_path_factory.mktemp("two"), 30, sizes, concepts=BOTH)
-
-
-def coloured_cells(image, concept, rows, columns):
-    ys, xs = np.nonzero(image[..., CHANNELS[concept]].numpy())
-    return sorted(
-        {y * rows // 32 * columns + x * columns // 32 for y, x in zip(ys, xs, strict=True)}
-    )
-
-
-def read_prompt(run, ids):
-    text = run.family.tokenizers[0].decode(ids[0], skip_special_tokens=True)
-    return re.sub(r"\s+", "", text)
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(8, 8), (2, 4)])
@@ -127,6 +115,25 @@ def test_with_the_parts_off_the_loss_is_plain_diffusions(family, tmp_path, tmp_p
     left = torch.nn.functional.mse_loss(predicted[..., :8], target[..., :8]) / 2
     assert learner.trainee(inputs._replace(weights=half)).item() == pytest.approx(left.item(), 1e-5)
     assert learner.step(0, batch).item() == pytest.approx(plain.item(), rel=1e-5)
+
+
+def test_a_compact_model_learns_the_error_in_v_up_to_a_limit(tmp_path, tmp_path_factory):
+    settings = PLAIN | {"train.scratch.compact": True, "train.precision": "fp32"}
+    run = planned(built(tmp_path_factory), "scratch", settings)
+    batch = batches_of(run, tmp_path)(0)
+    learner = Learner(run.trainee(), run.recipe, run.choices, run.cluster, batch)
+    scheduler = diffusers.DDPMScheduler.from_config(run.family.pipeline.scheduler.config)
+    inputs = learner.inputs(0, batch)
+    for level in (20, 300, 900):
+        timesteps = torch.full_like(inputs.timesteps, level)
+        kept = scheduler.alphas_cumprod[level]
+        # A new model predicts a grey image, and so takes all of its input for noise.
+        noise = scheduler.add_noise(inputs.latents, inputs.noise, timesteps) / (1 - kept).sqrt()
+        implied = scheduler.get_velocity(torch.zeros_like(noise), noise, timesteps)
+        error = implied - scheduler.get_velocity(inputs.latents, inputs.noise, timesteps)
+        expected = 20 * inputs.latents.square() if level == 20 else error.square()
+        loss = learner.trainee(inputs._replace(timesteps=timesteps))
+        assert loss.item() == pytest.approx(expected.mean().item(), rel=1e-4)
 
 
 def test_cache_slices_and_checkpointing_do_not_change_the_result(

@@ -1,6 +1,7 @@
 """Small datasets whose marks are rectangles of pure colour, so that pixels tell where they are."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -90,3 +91,15 @@ def batches_of(run, folder):
     return Batches(
         run.lessons, run.family, Pictures(run.dataset, run.plan, folder).read, slice(None)
     )
+
+
+def coloured_cells(image, concept, rows, columns):
+    ys, xs = np.nonzero(image[..., CHANNELS[concept]].numpy())
+    return sorted(
+        {y * rows // 32 * columns + x * columns // 32 for y, x in zip(ys, xs, strict=True)}
+    )
+
+
+def read_prompt(run, ids):
+    text = run.family.tokenizers[0].decode(ids[0], skip_special_tokens=True)
+    return re.sub(r"\s+", "", text)

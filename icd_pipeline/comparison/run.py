@@ -152,16 +152,17 @@ class Benchmark:
         trial = self._trial._replace(dataset=plan.dataset, model=model, recipe=recipe)
         if not method.trains:
             return trial, key
+        sampling = self._trial.recipe.generate
         lesson = (
             recipe.train.model_dump_json(exclude=OPERATIONAL),
             recipe.captions.model_dump_json(),
-            recipe.train.contrast and self._trial.recipe.generate.guidance,
+            recipe.train.contrast and (sampling.guidance, sampling.negative_scale),  # the gain
         )
         data = plan.dataset.manifest.fingerprint, trial.concepts
         key = _key(key, _identity(method), lesson, data, seed)
         folder = self._out / "models" / key
         # Rows that differ only in sampling share this model, so it remembers none of theirs.
-        neutral = recipe.model_copy(update={"generate": self._trial.recipe.generate})
+        neutral = recipe.model_copy(update={"generate": sampling})
         self._once(folder, lambda: method.train(trial._replace(recipe=neutral), folder))
         return trial._replace(model=str(folder)), key
 

@@ -11,14 +11,17 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
+from icd_pipeline.generation.settings import GenerateSettings
 from icd_pipeline.models.family import Family
 from icd_pipeline.training.trainee import Inputs, Trainee
 
 USUAL_PUSH = 6.5  # that of Stable Diffusion's guidance, at which the paper's tokens work
 
 
-def gain_for(guidance: float) -> float:
-    return max(1, USUAL_PUSH / (guidance - 1)) if guidance > 1 else 1
+def gain_for(family: Family, sampling: GenerateSettings) -> float:
+    guidance = family.guidance if sampling.guidance is None else sampling.guidance
+    push = (guidance - 1) * sampling.negative_scale
+    return max(1, USUAL_PUSH / push) if push > 0 else 1
 
 
 class ContrastTrainee(Trainee):

@@ -63,7 +63,7 @@ class Job:
             self.family, self.load_options = load(source)
         family = self.family
         self.choices = choices = choose(settings, family, cluster.device, is_new)
-        self._gain = settings.gain or gain_for(recipe.generate.guidance or family.guidance)
+        self._gain = settings.gain or gain_for(family, recipe.generate)
         batch = choices.batch_size * cluster.size
         self.selection = select(
             dataset, settings, recipe.captions, concepts, choices.steps * batch, recipe.seed
