@@ -15,5 +15,5 @@ benchmark:
     - sld-max
     - name: the paper's form
       method: model-removal
-      set: {train.contrast: false, generate.negative_cells: all}
+      set: {train.contrast: false, generate.negative_window: 1, generate.negative_cells: all}
     - {name: model-removal, seeds: [0, 1, 2]}

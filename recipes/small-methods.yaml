@@ -27,4 +27,4 @@ benchmark:
     - {name: "Model Removal, exported embedding", method: negative-embedding, after: Model Removal}
     - name: Model Removal, the paper's form
       method: model-removal
-      set: {<<: *short, train.contrast: false, generate.negative_cells: all}
+      set: {<<: *short, train.contrast: false, generate.negative_window: 1, generate.negative_cells: all}

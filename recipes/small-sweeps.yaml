@@ -31,7 +31,7 @@ benchmark:
       method: model-removal
       set: &short {train.steps: 200, train.batch_size: 64, train.embedding_learning_rate: 0.3}
     - {name: "+ gain 1", method: model-removal, set: {<<: *short, train.gain: 1}}
-    - {name: "+ inside_weight 1", method: model-removal, set: {<<: *short, train.inside_weight: 1}}
+    - {name: "+ contrast_weight 1", method: model-removal, set: {<<: *short, train.contrast_weight: 1}}
     - {name: "+ contrast false", method: model-removal, set: {<<: *short, train.contrast: false}}
     - {name: "+ window 0.15", method: base, after: Model Removal, set: {generate.negative_window: 0.15}}
     - {name: "+ window 0.5", method: base, after: Model Removal, set: {generate.negative_window: 0.5}}

@@ -29,7 +29,7 @@ def cells(prompt):
 
 def test_items_are_the_stored_images_and_prompts_with_the_papers_weights(built):
     data, members = (
-        icd.TorchDataset(built, overrides=["train.inside_weight=0.25"]),
+        icd.TorchDataset(built, overrides=["train.inside_weight=0.2"]),
         members_of(built),
     )
     for item, row in zip(data, rows_of(built), strict=True):
@@ -37,8 +37,8 @@ def test_items_are_the_stored_images_and_prompts_with_the_papers_weights(built):
         stored = np.array(Image.open(io.BytesIO(members[f"{row['key']}.jpg"])))
         assert np.abs((item["image"].permute(1, 2, 0).numpy() + 1) * 127.5 - stored).mean() < 1.5
         inside = cells(row["prompt"])
-        expected = np.full(64, 4 * 64 / (len(inside) + 4 * (64 - len(inside))))
-        expected[inside] /= 4
+        expected = np.full(64, 5 * 64 / (len(inside) + 5 * (64 - len(inside))))
+        expected[inside] /= 5
         assert np.allclose(item["weights"], expected.reshape(1, 8, 8))
 
 

@@ -30,6 +30,35 @@ def test_a_mark_is_shown_with_another_marks_tokens(tmp_path, tmp_path_factory):
         np.testing.assert_allclose(own[0, ::2, ::2].flatten(), expected, rtol=1e-5)
 
 
+def test_a_prompt_names_its_own_samples_concepts(tmp_path, tmp_path_factory):
+    both, settings = ["qr", "watermark"], MODEL | {"train.batch_size": 12, "train.buckets": False}
+    run = planned(marked(tmp_path, 30, concepts=both), checkpoint(tmp_path_factory), settings, both)
+    batch = batches_of(run, tmp_path)(0)
+    shown = [bool(coloured_cells(image, "watermark", 8, 8)) for image in batch.images]
+    assert ["watermark<l" in read_prompt(run, ids) for ids in batch.ids] == shown
+    assert set(shown) == {False, True}
+
+
+def test_a_users_own_loop_gets_the_papers_weights_in_either_mode(tmp_path_factory):
+    data, model = (icd.TorchDataset(built(tmp_path_factory), overrides=one) for one in ({}, MODEL))
+    weights = [torch.stack([one[n]["weights"] for n in range(8)]) for one in (data, model)]
+    assert torch.equal(*weights) and 0 < weights[0].min() < 0.5
+
+
+def test_a_benchmark_forgets_an_earlier_commands_window(tmp_path, tmp_path_factory):
+    dataset, base = built(tmp_path_factory), checkpoint(tmp_path_factory)
+    fields = QUICK | {"evaluate.frechet": [], "evaluate.clip_model": None, "generate.count": 1}
+
+    def image(out, **changes):
+        options = {"methods": ["model-removal"], "overrides": fields | changes}
+        [row] = icd.benchmark(dataset, tmp_path / out, base, **options).rows
+        return (row.results[0].images / "000000.png").read_bytes()
+
+    early = image("reused", **{"generate.negative_window": 0.15})
+    assert image("reused") == image("fresh") != early
+    assert len(list(tmp_path.glob("reused/models/*.done"))) == 1
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "gain"),
     [
@@ -114,8 +143,7 @@ def test_one_fault_gets_one_message(fields, message):
 def test_defaults_follow_the_mode_through_overrides():
     model = icd.load_recipe(None, MODEL)
     data = icd.load_recipe(model, {"train.mode": "data"})
-    assert (model.train.contrast, model.train.inside_weight) == (True, 3)
-    assert (data.train.contrast, data.train.inside_weight) == (False, 0.25)
+    assert model.train.contrast and not data.train.contrast
 
 
 @pytest.mark.parametrize("mode", ["data", "model"])
@@ -141,8 +169,12 @@ def test_a_format_1_run_resumes_with_its_own_defaults(
     record = json.loads((run / "icd.json").read_text()) | {"format": 1}
     identity = record["identity"]
     del identity["train.contrast"], identity["train.gain"], identity["train.scratch"]["compact"]
+    del identity["train.contrast_weight"]
     (run / "icd.json").write_text(json.dumps(record))
     stop_at(5, command)
+    for change in ({"train.contrast": True}, {"train.gain": 2}) if mode == "model" else ():
+        with pytest.raises(icd.IcdError, match=f"holds another run: {next(iter(change))} was"):
+            icd.train(dataset, run, base, overrides=command | change)
     assert icd.train(dataset, run, base, overrides=command).resumed_from == 4
     assert not changed(weights(tmp_path / "whole"), weights(run))
     assert icd.generate(run, tmp_path / "images", prompt="a").negative_window == 0.15

@@ -27,7 +27,7 @@ def test_tokens_and_weights_follow_the_pixels_through_crops_and_flips(
     rows, columns, two_concepts, tmp_path, tmp_path_factory
 ):
     settings = {"train.views": "fresh", "train.flip": True, "train.buckets": False}
-    settings |= {"train.batch_size": 10, "train.steps": 24, "train.inside_weight": 0.25}
+    settings |= {"train.batch_size": 10, "train.steps": 24, "train.inside_weight": 0.2}
     settings |= {"captions.grid": [rows, columns], "train.caption_dropout": 0}
     run = planned(two_concepts, checkpoint(tmp_path_factory), settings, BOTH)
     batches, views = batches_of(run, tmp_path), set()
@@ -46,11 +46,11 @@ def test_tokens_and_weights_follow_the_pixels_through_crops_and_flips(
             caption = run.plan.samples[example.sample].row["caption"].replace(" ", "")
             assert read_prompt(run, ids) == (f"{caption},{suffix}" if suffix else caption)
 
-            # The paper's formula, with α = 4, for each pixel of the 16 × 16 latent.
+            # The paper's formula, with α = 5, for each pixel of the 16 × 16 latent.
             covered, total = {*cells["qr"], *cells["watermark"]}, rows * columns
-            inside = total / (len(covered) + 4 * (total - len(covered)))
+            inside = total / (len(covered) + 5 * (total - len(covered)))
             expected = [
-                inside * (1 if y * rows // 16 * columns + x * columns // 16 in covered else 4)
+                inside * (1 if y * rows // 16 * columns + x * columns // 16 in covered else 5)
                 for y, x in np.ndindex(16, 16)
             ]
             np.testing.assert_allclose(loss_weights.flatten(), expected, rtol=1e-5)

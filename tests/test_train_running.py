@@ -103,11 +103,12 @@ def test_killed_twice_it_ends_as_if_never_stopped(dataset, base, tmp_path):
     assert (out / "model_index.json").stat().st_mtime_ns == written
 
 
-def test_two_processes_on_three_uneven_shards_learn_what_one_does(dataset, base, tmp_path):
+@pytest.mark.parametrize("what", [{"train.trainable": "lora"}, {"train.mode": "model"}])
+def test_two_processes_on_three_uneven_shards_learn_what_one_does(what, dataset, base, tmp_path):
     data = Dataset(dataset)
     sizes = [len(data.table(shard)) for shard in data.shards]
     assert len(sizes) == 3 and len(set(sizes)) > 1
-    settings = QUICK | {"train.steps": 9, "train.trainable": "lora", "train.cache": True}
+    settings = QUICK | what | {"train.steps": 9, "train.cache": True}
     settings |= {"train.micro_batch": 2, "train.checkpoint_every": 4, "train.previews": 1}
     alone = train(dataset, tmp_path / "one", base, overrides=settings | {"train.batch_size": 6})
 

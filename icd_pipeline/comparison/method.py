@@ -55,7 +55,8 @@ class Method(Settings):
     def draw(self, trial: Trial, out: Path) -> None:
         """Leave images in `out`. `trial.model` is now what `train` made, if it made anything."""
         family, _ = load(trial.source)
-        if record := RunRecord.of_model(trial.source.model):
+        record = RunRecord.of_model(trial.source.model)
+        if record and record.format > 1:  # an earlier one may hold a past benchmark's settings
             own = {key: value for key, value in record.generate.items() if key in AVOIDANCE}
             sampling = {"generate": trial.recipe.generate.with_defaults(own)}
             trial = trial._replace(recipe=trial.recipe.model_copy(update=sampling))

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from icd_pipeline.comparison import figures
+from icd_pipeline.comparison import figures, keys
 from icd_pipeline.comparison.catalogue import find_method
 from icd_pipeline.comparison.implicitness import attention_aucs
 from icd_pipeline.comparison.method import AVOIDANCE, Method, Trial
@@ -20,22 +20,22 @@ from icd_pipeline.comparison.settings import Entry
 from icd_pipeline.comparison.summary import FORMAT, RECORD, Comparison, Implicitness, Result, Row
 from icd_pipeline.errors import IcdError, memory_advice
 from icd_pipeline.evaluation.evaluator import Evaluator
-from icd_pipeline.evaluation.pictures import as_dataset
 from icd_pipeline.evaluation.statistics import correlation
 from icd_pipeline.evaluation.summary import Evaluation
 from icd_pipeline.generation.prompts import Prompt
+from icd_pipeline.generation.settings import GenerateSettings
 from icd_pipeline.models.loading import check_path
 from icd_pipeline.models.settings import ModelSource
 from icd_pipeline.recipe import Recipe, load_recipe
-from icd_pipeline.records import checksum_files, derive_seed
+from icd_pipeline.records import checksum_files
 from icd_pipeline.shards.dataset import Dataset
-from icd_pipeline.storage import as_path, describe, walk, write_text, writing
-from icd_pipeline.training.settings import OPERATIONAL
+from icd_pipeline.storage import write_text, writing
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=BaseModel)
 SEEDS_APART = 1_000_000  # images' seeds count up, and two runs must share none
+PUSH = {"guidance", "negative_scale"}
 
 
 class Done(BaseModel):
@@ -59,7 +59,9 @@ class Benchmark:
         self._evaluator = Evaluator(trial.recipe, trial.concepts, reference)
         judges = [checksum_files(one.files()) for one in self._evaluator.detectors]
         metrics = trial.recipe.evaluate.model_dump_json(serialize_as_any=True)
-        self._measure_key = _key(metrics, judges, trial.concepts, reference and _version(reference))
+        self._measure_key = keys.of(
+            metrics, judges, trial.concepts, reference and keys.version(reference)
+        )
 
     def _plan(self, entry: Entry) -> Planned:
         method, preset = find_method(entry)
@@ -117,21 +119,20 @@ class Benchmark:
 
     def _result(self, plan: Planned, seed: int, prompts: list[Prompt] | None = None) -> Result:
         if images := plan.entry.images:
-            key = _version(images)
+            key = keys.version(images)
         else:
             trial, model_key = self._trained(plan, seed)
             recipe = load_recipe(trial.recipe, {"seed": seed * SEEDS_APART})
             trial = trial._replace(recipe=recipe, prompts=prompts or trial.prompts)
-            left_to_model = sorted(AVOIDANCE - recipe.generate.model_fields_set)
-            sampling = recipe.generate.model_dump_json(exclude={"batch_size"}), left_to_model
-            key = _key(
-                model_key, _identity(plan.method), trial.names, sampling, seed, trial.prompts
+            sampling = keys.sampling(recipe.generate)
+            key = keys.of(
+                model_key, keys.method(plan.method), trial.names, sampling, seed, trial.prompts
             )
             images = self._out / "images" / key
             self._once(images, lambda: plan.method.draw(trial, images))
         manifest = plan.dataset.manifest
         evaluation = _kept(
-            self._out / "results" / f"{_key(key, self._measure_key, manifest.fingerprint)}.json",
+            self._out / "results" / f"{keys.of(key, self._measure_key, manifest.fingerprint)}.json",
             Evaluation,
             lambda: self._evaluator.measure(images, manifest),
         )
@@ -147,22 +148,19 @@ class Benchmark:
             model = start.model
         else:
             model = entry.model or self._trial.model
-            key = _version(model)
+            key = keys.version(model)
         recipe = load_recipe(plan.recipe, {"seed": seed})
         trial = self._trial._replace(dataset=plan.dataset, model=model, recipe=recipe)
         if not method.trains:
             return trial, key
-        sampling = self._trial.recipe.generate
-        lesson = (
-            recipe.train.model_dump_json(exclude=OPERATIONAL),
-            recipe.captions.model_dump_json(),
-            recipe.train.contrast and (sampling.guidance, sampling.negative_scale),  # the gain
-        )
+        # Rows that differ only in sampling share this model, so it remembers none of theirs,
+        # but for what decides a contrast's gain.
+        sampling = self._trial.recipe.generate.model_dump(exclude_unset=True, exclude=AVOIDANCE)
+        push = recipe.generate.model_dump(include=PUSH if recipe.train.contrast else set())
+        neutral = recipe.model_copy(update={"generate": GenerateSettings(**sampling | push)})
         data = plan.dataset.manifest.fingerprint, trial.concepts
-        key = _key(key, _identity(method), lesson, data, seed)
+        key = keys.of(key, keys.method(method), keys.lesson(recipe, push), data, seed)
         folder = self._out / "models" / key
-        # Rows that differ only in sampling share this model, so it remembers none of theirs.
-        neutral = recipe.model_copy(update={"generate": sampling})
         self._once(folder, lambda: method.train(trial._replace(recipe=neutral), folder))
         return trial._replace(model=str(folder)), key
 
@@ -198,7 +196,7 @@ class Benchmark:
             )
 
         data = plan.dataset.manifest.fingerprint, trial.recipe.captions
-        key = _key(model_key, data, row.name, concept, usual, named)
+        key = keys.of(model_key, data, row.name, concept, usual, named)
         return _kept(self._out / "results" / f"{key}.json", Implicitness, measure)
 
     def _write(self, comparison: Comparison) -> None:
@@ -217,21 +215,3 @@ def _kept(path: Path, kind: type[T], make: Callable[[], T]) -> T:
     made = make()
     write_text(path, made.model_dump_json())
     return made
-
-
-def _key(*parts: object) -> str:
-    return f"{derive_seed(*parts):016x}"
-
-
-def _identity(method: Method) -> str:
-    return f"{type(method).__module__}:{type(method).__qualname__} {method.model_dump_json()}"
-
-
-def _version(location: str | Path) -> str:
-    """Changes when a model or a set of images does. A hub name stands for itself."""
-    if dataset := as_dataset(location):
-        return dataset.manifest.fingerprint
-    path = as_path(location)
-    if path.is_file():
-        return _key(describe(path.parent, path.name))
-    return _key(sorted(walk(path))) if path.is_dir() else str(location)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from icd_pipeline.errors import IcdError
 from icd_pipeline.geometry import Grid
@@ -26,6 +26,13 @@ class RunRecord(BaseModel):
     grid: Grid | None = None  # of the location tokens, if the model has any
     concepts: dict[str, Erased] = {}
     summary: dict[str, Any] | None = None  # written last
+
+    @model_validator(mode="after")
+    def _name_what_format_1_lacked(self) -> Self:
+        if self.format == 1:
+            self.identity |= {"train.contrast": False, "train.gain": None}
+            self.identity.get("train.scratch", {})["compact"] = False
+        return self
 
     @property
     def finished(self) -> bool:

@@ -50,13 +50,13 @@ class Batches:
             zip(examples, silent[self._own], strict=True)
         ):
             cells = lessons.cells(example)
-            weights.append(lessons.weights(cells, (width, height)))
             if lessons.settings.contrast:
-                # Another mark's tokens: ones that knew the place would only drive it elsewhere.
-                prompts.append(lessons.prompt("", lessons.cells(others[number])))
-                weights[-1] = weights[-1] * lessons.signs(cells, (width, height))
+                prompt, own = lessons.contrast(cells, others[number], (width, height))
             else:
-                prompts.append(lessons.prompt("" if is_silent else lessons.caption(example), cells))
+                prompt = lessons.prompt("" if is_silent else lessons.caption(example), cells)
+                own = lessons.weights(cells, (width, height))
+            prompts.append(prompt)
+            weights.append(own)
             image = image_size(plan.samples[example.sample].row)
             framing.append(family.framing(image, example.view))
         tensors = [

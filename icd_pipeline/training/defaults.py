@@ -34,7 +34,9 @@ class Choices(NamedTuple):
 def for_run(recipe: Recipe, record_format: int) -> Recipe:
     """A run goes on with the defaults that it started from."""
     if record_format == 1:
-        return recipe.model_copy(update={"train": recipe.train.with_defaults(TRAIN_IN_FORMAT_1)})
+        given = recipe.train.model_fields_set
+        then = {key: value for key, value in TRAIN_IN_FORMAT_1.items() if key not in given}
+        return recipe.model_copy(update={"train": recipe.train.model_copy(update=then)})
     sampling = MODEL_REMOVAL_SAMPLING if recipe.train.embeddings_only else {}
     return recipe.model_copy(update={"generate": recipe.generate.with_defaults(sampling)})
 

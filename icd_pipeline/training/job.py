@@ -127,9 +127,8 @@ class Job:
         train = recipe.train.model_dump(mode="json", exclude=OPERATIONAL)
         train |= {key: value for key, value in choices._asdict().items() if key in train}
         train["resolution"] = list(choices.size)
-        train["gain"] = self._gain if recipe.train.contrast else None
-        if self._format == 1:  # the model's fingerprint tells the designs apart
-            del train["scratch"]["compact"]
+        if recipe.train.contrast:
+            train["gain"] = self._gain
         # The processes may change in number, as long as a step has the same samples.
         train["batch_size × processes"] = train.pop("batch_size") * self.cluster.size
         captions = recipe.captions.model_dump(mode="json")

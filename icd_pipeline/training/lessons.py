@@ -51,11 +51,25 @@ class Lessons:
         weights = cell_weights(_covered(cells), self.grid, self.settings.inside_weight)
         return weight_map(weights, latent)
 
-    def signs(self, cells: list[Cells], latent: Size) -> NDArray[np.float32]:
-        """1 in the concepts' cells, and -1 in the others."""
-        signs = np.full(self.grid, -1, np.float32)
-        signs.flat[list(_covered(cells))] = 1
-        return np.where(weight_map(signs, latent) < 0, np.float32(-1), np.float32(1))
+    def contrast(
+        self, cells: list[Cells], other: Example, latent: Size
+    ) -> tuple[Fitted, NDArray[np.float32]]:
+        """The prompt, and weights that are negative outside the concepts' cells.
+
+        The prompt has another example's cells: tokens that knew a mark's place would only drive
+        it elsewhere.
+        """
+        places = {one["concept"]: one["indices"] for one in self.cells(other)}
+        any_place: list[int] = next(iter(places.values()), [])
+        borrowed = [
+            Cells(concept=one["concept"], indices=places.get(one["concept"], any_place))
+            for one in cells
+        ]
+        covered, settings = _covered(cells), self.settings
+        weight = settings.contrast_weight if settings.reweight else 1
+        weights = -cell_weights(covered, self.grid, weight)
+        weights.flat[list(covered)] *= -1
+        return self.prompt("", borrowed), weight_map(weights, latent)
 
     def erased(self, examples: Iterable[Example]) -> dict[str, Erased]:
         """What generation can steer away from."""

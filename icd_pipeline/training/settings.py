@@ -1,6 +1,6 @@
 """The recipe's `train` section. What is None, defaults.py chooses for model and device."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -23,26 +23,19 @@ OPERATIONAL = {
 }
 
 
-def _embeddings_only(fields: dict[str, Any]) -> bool:
-    return fields.get("mode") == "model" or fields.get("trainable") == "embeddings"
-
-
-def _inside_weight(fields: dict[str, Any]) -> float:
-    """A UNet should learn little of the marks; a negative prompt should learn them above all."""
-    return 3.0 if fields.get("contrast") else 0.25
-
-
 class TrainSettings(Settings):
     mode: Literal["data", "model"] = "data"
-    trainable: Trainable | None = None
-    contrast: bool = Field(default_factory=_embeddings_only, description="see contrast.py")
-    gain: PositiveFloat | None = Field(default=None, description="else it suits the guidance")
-
     name: bool = Field(default=True, description="prompts name the concept")
     location: bool = Field(default=True, description="prompts have location tokens")
     reweight: bool = Field(default=True, description="the concept's cells weigh `inside_weight`")
-    inside_weight: float = Field(default_factory=_inside_weight, ge=0)
+    inside_weight: float = Field(default=0.25, ge=0)
 
+    # Model Removal's own loss: see contrast.py.
+    contrast: bool = Field(default_factory=lambda fields: fields.get("mode") == "model")
+    contrast_weight: PositiveFloat = Field(default=3, description="in place of `inside_weight`")
+    gain: PositiveFloat | None = Field(default=None, description="else it suits the guidance")
+
+    trainable: Trainable | None = None
     lora_rank: PositiveInt = 16
     scratch: ScratchSettings = ScratchSettings()
 
@@ -85,7 +78,7 @@ class TrainSettings(Settings):
 
     @property
     def embeddings_only(self) -> bool:
-        return _embeddings_only(self.__dict__)
+        return self.mode == "model" or self.trainable == "embeddings"
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
