@@ -21,17 +21,44 @@ from small_models import CONCEPTS, SmallModels
 import icd_pipeline as icd
 from icd_pipeline.runners.local import count_cores
 
-PARTS = ("watermark", "sweeps", "qr", "text", "tiled", "two", "loose")  # the longest first
+PARTS = (
+    "watermark",
+    "sweeps",
+    "qr",
+    "text",
+    "missed",
+    "tiled",
+    "two",
+    "loose",
+)  # the longest first
 SEEDS, TUNING_SEEDS = [0, 1, 2], [100, 101]
 DEFAULT, MODEL_REMOVAL, ALL_STEPS = "Data Removal", "Model Removal", "all steps, all cells"
 NEVER_MARKED, CLEAN_TUNED = "never saw a mark", "fine-tuned on clean data"
 ABLATION = ["name-only", "repeated-name", "name-and-location"]  # on watermarks, as in the paper
 THRESHOLDS = (0.1, 0.5, 0.99)
+STRONG = {"generate.negative_scale": 6.5}  # at a guidance of 2, the push of one of 7.5
+WITH_GAPS = {
+    **{
+        f"inside_weight {weight}, {name}": {"train.inside_weight": weight} | sampling
+        for weight in (1, 0.25, 0)
+        for name, sampling in {
+            "window 0": {"generate.negative_window": 0},
+            "window 0.15": {},
+            "scale 6.5": STRONG,
+            "scale 6.5, window 0.5": STRONG | {"generate.negative_window": 0.5},
+        }.items()
+    },
+    **{
+        f"scale 6.5, cells {cells}": STRONG | {"generate.negative_cells": cells}
+        for cells in ("none", "typical", "all")
+    },
+}
 TRUTH = ", injected truth"
 
 
 def compare(made: SmallModels, part: str) -> None:
-    tuning, data = part == "sweeps", "qr" if part in ("sweeps", "loose") else part
+    tuning = part in ("sweeps", "missed")
+    data = "qr" if tuning or part == "loose" else part
     seeds = TUNING_SEEDS if tuning else SEEDS
     rows = [
         {"name": "base", "seeds": seeds if part in CONCEPTS else seeds[:1]},
@@ -69,11 +96,16 @@ def rows_of(made: SmallModels, part: str) -> list[dict]:
     recipe = icd.load_recipe("small-sweeps" if part == "sweeps" else "small-methods")
     listed = {one.name: one.model_dump(exclude_unset=True) for one in recipe.benchmark.methods}
     erasing = {"name": DEFAULT, "method": "geom-erasing"}
-    if part == "sweeps":  # the default threshold is meant for the bundled detector
-        bundled = erasing | {"dataset": str(made.dataset("qr-bundled"))}
+    bundled = {"dataset": str(made.dataset("qr-bundled"))}  # whose threshold the default is
+    if part == "sweeps":
         return list(listed.values()) + [
-            bundled | {"name": f"threshold {level}", "set": {"captions.threshold": level}}
+            erasing | bundled | {"name": f"threshold {level}", "set": {"captions.threshold": level}}
             for level in THRESHOLDS
+        ]
+    if part == "missed":  # with right labels every setting erases all, so these have gaps
+        gaps = {"captions.threshold": THRESHOLDS[-1]}
+        return [bundled | {"name": "drop", "set": gaps}] + [
+            erasing | bundled | {"name": name, "set": gaps | own} for name, own in WITH_GAPS.items()
         ]
     if part in CONCEPTS:  # the first is the paper's "trained on clean data"
         clean = {"name": CLEAN_TUNED, "method": "plain", "dataset": str(made.dataset("clean"))}
