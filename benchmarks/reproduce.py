@@ -113,7 +113,15 @@ def rows_of(made: SmallModels, part: str) -> list[dict]:
         return [clean | {"set": {"train.marked_share": None}}, *listed.values(), *ablation]
     if part == "loose":
         return [erasing | {"dataset": str(made.dataset("qr-loose"))}]
-    return [listed[MODEL_REMOVAL]] if part == "two" else [erasing]
+    if part == "two":
+        return [listed[MODEL_REMOVAL]]
+    whole = erasing | {"name": "every cell", "dataset": str(made.dataset("tiled-whole"))}
+    always = {"set": {"generate.negative_window": 1}}
+    return [
+        erasing,
+        whole,
+        *(one | always | {"name": f"{one['name']}, all steps"} for one in (erasing, whole)),
+    ]
 
 
 def targets(comparison, concept: str) -> list[str]:

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import icd_pipeline as icd
+from icd_pipeline.comparison.loose import LooseBoxes
 from icd_pipeline.records import derive_seed
 from icd_pipeline.scenes import write_scenes
 from icd_pipeline.sources import read_samples
@@ -29,6 +30,13 @@ PRETRAINING = {
 BASE = {"steps": 600, "noise_shift": 3}  # whether a mark appears is decided at high noise
 TILED = {"layouts": "tiled", "finishes": "plain", "size": [0.16, 0.2], "opacity": [0.75, 0.9]}
 FURTHER_FITTING = 250  # steps
+
+
+class WholeImage(LooseBoxes):
+    """Boxes as a classifier would give them, so that a mark covers every cell."""
+
+    def _moved(self, box, size, rng):
+        return 0, 0, *size
 
 
 class SmallModels:
@@ -56,11 +64,11 @@ class SmallModels:
 
     def marks(self, name: str) -> dict[str, dict]:
         own = {concept: dict(one) for concept, one in self.recipe.inject.items()}
-        if name == "tiled":
+        concept = name.partition("-")[0]
+        if concept == "tiled":
             return {"watermark": own["watermark"] | TILED}
         if name == "two":
             return {concept: own[concept] | {"share": 0.7} for concept in CONCEPTS[:2]}
-        concept = name.partition("-")[0]
         return {concept: own[concept]} if concept in own else {}
 
     def make_sources(self) -> None:
@@ -88,13 +96,15 @@ class SmallModels:
         marked = self._examples("labeller", "labeller-tiled", tiled=True)
         self._fit("labeller-tiled", [marked], ["watermark"], after="labeller", **labelling)
 
-        for name in (*CONCEPTS, "two", "tiled", "qr-loose", "qr-bundled"):
+        for name in (*CONCEPTS, "two", "tiled", "tiled-whole", "qr-loose", "qr-bundled"):
             marks = self.marks(name)
-            weights = self.detector("labeller-tiled" if name == "tiled" else "labeller")
+            weights = self.detector("labeller-tiled" if "tiled" in name else "labeller")
             detector = {"name": "fitted", "weights": weights, "only": list(marks)}
             if name == "qr-loose":
                 loose = "icd_pipeline.comparison.loose:LooseBoxes"
                 detector = {"name": loose, "detector": detector, "iou": 0.4}
+            if name == "tiled-whole":
+                detector = {"name": "small_models:WholeImage", "detector": detector}
             if name == "qr-bundled":
                 detector = {"name": "bundled", "only": list(marks)}
             self._build(self.source("train"), name, inject=marks, detectors=[detector])

@@ -3,6 +3,7 @@ benchmark:
   methods:
     - {name: Data Removal, method: geom-erasing, seeds: [0, 1, 2]}
     - {name: "Data Removal, injected truth", method: geom-erasing, set: {captions.labels: injected}}
+    - {name: a quarter marked, method: geom-erasing, set: {train.marked_share: 0.25}}
     - {name: "all steps, all cells", method: all-steps, seeds: [0, 1, 2]}
     - {name: no negative prompt, method: geom-erasing, set: {generate.negative_window: 0}}
     - {name: exported embedding, method: negative-embedding, after: Data Removal}

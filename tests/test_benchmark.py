@@ -9,8 +9,9 @@ from test_evaluate import folder, picture
 
 import icd_pipeline as icd
 from icd_pipeline.cli import main
+from icd_pipeline.comparison import keys
 from icd_pipeline.comparison.catalogue import METHODS, find_method
-from icd_pipeline.comparison.method import Trial
+from icd_pipeline.comparison.method import NO_ERASURE, Trial
 from icd_pipeline.comparison.run import Benchmark
 from icd_pipeline.recipe import bundled_recipes
 from icd_pipeline.scenes import write_scenes
@@ -167,3 +168,8 @@ def test_every_row_of_the_bundled_recipes_can_be_planned(dataset, tmp_path, name
     recipe = icd.load_recipe(name, {"evaluate.judges": ["zxing"]})
     Benchmark(Trial(icd.Dataset(dataset), "owner/model", recipe, ["qr"], []), tmp_path, None)
     assert all(one.kind in METHODS and find_method(one) for one in recipe.benchmark.methods)
+
+
+def test_a_plain_rows_folders_keep_the_names_that_they_were_stored_under():
+    recipe = icd.load_recipe(None, NO_ERASURE)
+    assert keys.of(keys.lesson(recipe, {}), keys.sampling(recipe.generate)) == "21102598e378c6a3"

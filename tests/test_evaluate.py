@@ -165,7 +165,7 @@ def test_icr_on_photos_that_the_judge_never_saw(shared, tmp_path, concept):
     icd.build(shared / "data/photos-flickr", tmp_path / "set", f"icd-{concept}", overrides=fields)
     share = 100 * np.mean([bool(row["injected"]) for row in icd.Dataset(tmp_path / "set").rows()])
     result = icd.evaluate(tmp_path / "set", concepts=concept, overrides=ICR_ONLY)
-    assert result.icr[concept] == pytest.approx(share, abs=3 if concept == "qr" else 10)
+    assert result.icr[concept] == pytest.approx(share, abs=3)
 
 
 def test_the_judge_finds_codes_that_no_longer_decode(tmp_path):

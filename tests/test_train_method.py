@@ -177,7 +177,7 @@ def test_cache_slices_and_checkpointing_do_not_change_the_result(
 
 def test_long_captions_give_way_before_cells_and_both_are_counted(tmp_path, tmp_path_factory):
     dataset = marked(tmp_path, 4, caption="<L3> " + "word " * 200)
-    settings = QUICK | {"train.caption_dropout": 0}
+    settings = QUICK | {"train.mode": "model", "train.contrast": False, "train.caption_dropout": 0}
     base = checkpoint(tmp_path_factory)
     roomy = train(dataset, tmp_path / "roomy", base, overrides=settings)
     assert (roomy.captions_shortened, roomy.cells_dropped) == (6, 0)

@@ -77,9 +77,10 @@ class Plan:
         at, heads = (random.random(), random.random()), random.random() < 0.5
         image, size = image_size(row), self._sizes[sample]
         view = crop_view(image, size, at if settings.crop == "random" else (0.5, 0.5))
-        if settings.embeddings_only and not self.boxes(Example(sample, view)):
+        is_blank = settings.embeddings_only and not self.boxes(Example(sample, view))
+        if is_blank and (marks := label(row, self.recipe.captions, self.concepts)):
             # With its mark cropped away the sample would teach nothing: slide over to the mark.
-            x0, y0, x1, y1 = next(iter(label(row, self.recipe.captions, self.concepts).values()))[0]
+            x0, y0, x1, y1 = next(iter(marks.values()))[0]
             at = min((x0 + x1) / 2 / image[0], 1), min((y0 + y1) / 2 / image[1], 1)
             view = crop_view(image, size, at)
         return view._replace(flip=settings.flip and heads)
