@@ -17,6 +17,12 @@ from icd_pipeline.training.learner import Learner
 MODEL = {"train.mode": "model"}
 
 
+def icr_alone(dataset):
+    """Its test split is too small for a reference."""
+    fields = {"evaluate.frechet": [], "evaluate.clip_model": None}
+    return fields | {"benchmark.reference": str(dataset.parent / "train-scenes")}
+
+
 def test_a_mark_is_shown_with_another_marks_tokens(tmp_path, tmp_path_factory):
     settings = MODEL | {"train.batch_size": 6, "train.buckets": False}
     dataset = marked(tmp_path, 30, caption="")  # no caption is needed
@@ -47,7 +53,7 @@ def test_a_users_own_loop_gets_the_papers_weights_in_either_mode(tmp_path_factor
 
 def test_a_benchmark_forgets_an_earlier_commands_window(tmp_path, tmp_path_factory):
     dataset, base = built(tmp_path_factory), checkpoint(tmp_path_factory)
-    fields = QUICK | {"evaluate.frechet": [], "evaluate.clip_model": None, "generate.count": 1}
+    fields = QUICK | icr_alone(dataset) | {"generate.count": 1}
 
     def image(out, **changes):
         options = {"methods": ["model-removal"], "overrides": fields | changes}
@@ -120,7 +126,7 @@ def test_its_result_is_avoided_in_every_step_unless_the_user_says_otherwise(
 
     rows = [{"name": "own", "model": str(run)}, {"name": "early", "model": str(run), "set": early}]
     fields = {"benchmark.methods": rows, "benchmark.prompts": tmp_path / "prompts.txt"}
-    fields |= {"evaluate.frechet": [], "evaluate.clip_model": None}
+    fields |= icr_alone(dataset)
     (tmp_path / "prompts.txt").write_text(EXAMPLE_PROMPT)
     comparison = icd.benchmark(dataset, tmp_path / "c", run, overrides=QUICK | fields)
     own, other = (row.results[0].images / "000000.png" for row in comparison.rows)

@@ -127,7 +127,8 @@ def test_two_processes_on_three_uneven_shards_learn_what_one_does(what, dataset,
     assert done.returncode == 0, done.stderr
     summary = json.loads(done.stdout)
     assert summary["processes"] == 2
-    assert summary["steps_per_epoch"] * 6 == sum(sizes) + summary["repeats_per_epoch"]
+    shown = [row for row in data.rows() if row["cells"] or "train.mode" not in what]
+    assert summary["steps_per_epoch"] * 6 == len(shown) + summary["repeats_per_epoch"]
     assert summary["loss_end"] == pytest.approx(alone.loss_end, rel=1e-5)
     assert logged_losses(tmp_path / "two") == pytest.approx(logged_losses(tmp_path / "one"), 1e-5)
     one, two = weights(tmp_path / "one"), weights(tmp_path / "two")

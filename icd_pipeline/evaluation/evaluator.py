@@ -61,7 +61,7 @@ class Evaluator:
                     tally = i2p.Tally(None)
                 for concepts in _verdicts(self._judges, batch):
                     found.update(concepts)
-                if self._reference and self._features and self._reference_moments:
+                if self._reference and self._reference_moments:
                     self._add_features(moments, batch)
                 scores += self._clip_scores(batch, len(scores))
                 if tally and self._i2p_judges:
