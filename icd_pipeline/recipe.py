@@ -105,7 +105,7 @@ def load_recipe(
     """`base`, with the recipe over it and the overrides over both."""
     folder, title = None, "the recipe"
     if isinstance(recipe, Recipe):
-        given = {name: getattr(recipe, name) for name in recipe.model_fields_set}
+        given = recipe.set_fields()
     elif recipe is None or isinstance(recipe, Mapping):
         given = dict(recipe or {})
     else:
@@ -185,7 +185,7 @@ def _assign(node: Any, steps: list[str], value: Any, field: str) -> Any:
         return value
     step, rest = steps[0], steps[1:]
     if isinstance(node, Settings):
-        node = {name: getattr(node, name) for name in node.model_fields_set}
+        node = node.set_fields()
     if isinstance(node, list):
         if not (step.isdecimal() and int(step) < len(node)):
             raise IcdError(f"--set {field}: {step!r} is no position in a list of {len(node)}")

@@ -32,10 +32,12 @@ class Settings(BaseModel):
                     raise ValueError(unknown("key", str(key), list(cls.model_fields)))
         return given
 
+    def set_fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
         """A copy that has these values in the fields that nobody set."""
-        given = {name: getattr(self, name) for name in self.model_fields_set}
-        return self.model_validate({**defaults, **given})
+        return self.model_validate({**defaults, **self.set_fields()})
 
 
 def unknown(what: str, given: str, known: list[str]) -> str:

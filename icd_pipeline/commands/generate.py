@@ -37,8 +37,7 @@ def generate(
         return load_recipe(given, own | {key: one for key, one in flags.items() if one is not None})
 
     folder, source = local_folder(out), ModelSource.of(model, lora, config)
-    texts = [prompt] if isinstance(prompt, str) else prompt
-    wanted = read_prompts(texts, prompts, at_most=resolve(None).generate.count)
+    wanted = read_prompts(options.listed(prompt), prompts, at_most=resolve(None).generate.count)
 
     # After the checks that need no torch.
     from icd_pipeline.generation.run import draw_folder

@@ -14,7 +14,7 @@ from icd_pipeline.records import derive_seed
 from icd_pipeline.storage import as_path, describe, walk
 from icd_pipeline.training.settings import OPERATIONAL
 
-UNUSED_WEIGHT = 0.5
+UNUSED_WEIGHT = 0.5  # stands for any `inside_weight` that has no effect, as stored keys have it
 
 
 def of(*parts: object) -> str:
@@ -32,9 +32,8 @@ def lesson(recipe: Recipe, push: dict[str, Any]) -> tuple[str, str]:
         unused |= dict.fromkeys(("contrast", "contrast_weight", "gain"), True)
     if not train.reweight:
         train = train.model_copy(update={"inside_weight": UNUSED_WEIGHT})
-    return train.model_dump_json(exclude=unused) + str(
-        push or ""
-    ), recipe.captions.model_dump_json()
+    training = train.model_dump_json(exclude=unused) + str(push or "")
+    return training, recipe.captions.model_dump_json()
 
 
 def sampling(settings: GenerateSettings) -> str:
