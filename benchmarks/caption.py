@@ -18,13 +18,13 @@ from random import Random
 
 import pyarrow as pa
 
-from icd_pipeline.captions import caption_row
+from icd_pipeline.core.captions import caption_row
+from icd_pipeline.data.jobs.from_source import stored_form
+from icd_pipeline.data.shards.counts import add_up, count_row
+from icd_pipeline.data.shards.manifest import Manifest, Origin, Shard
+from icd_pipeline.data.shards.sidecar import SCHEMA, sample_key
+from icd_pipeline.data.shards.writer import ShardWriter
 from icd_pipeline.recipe import load_recipe
-from icd_pipeline.runners.from_source import stored_form
-from icd_pipeline.shards.counts import add_up, count_row
-from icd_pipeline.shards.manifest import Manifest, Origin, Shard
-from icd_pipeline.shards.sidecar import SCHEMA, sample_key
-from icd_pipeline.shards.writer import ShardWriter
 
 TARGET = 50_000
 SHARD_SIZE = 1000  # the default; img2dataset's 10,000 cost less a sample

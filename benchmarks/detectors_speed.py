@@ -23,12 +23,12 @@ from PIL import Image
 from rapidocr import RapidOCR
 
 from icd_pipeline.commands.build import build
+from icd_pipeline.core.geometry import Grid
+from icd_pipeline.core.images import decode, size_of
+from icd_pipeline.detector_training.score.labelled import Part, read_labelled
+from icd_pipeline.detector_training.score.metrics import cell_scores, cell_truth, rates
 from icd_pipeline.detectors import parse_detector
-from icd_pipeline.detectors.runtime import limited_threads
-from icd_pipeline.geometry import Grid
-from icd_pipeline.images import decode, size_of
-from icd_pipeline.scoring.labelled import Part, read_labelled
-from icd_pipeline.scoring.metrics import cell_scores, cell_truth, rates
+from icd_pipeline.system.threads import limited_threads
 
 PPOCR_TARGET, ANNOTATE_TARGET = 2, 5
 BASELINES = {"rapidocr as it comes": 736, "rapidocr at 512 px": 512}

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from icd_pipeline.commands.build import build
-from icd_pipeline.shards.dataset import Dataset
+from icd_pipeline.data.shards.dataset import Dataset
 
 PHOTOS = Path("../shared/data/photos-flickr")
 TARGET_RATE, TARGET_AGREEMENT = 5000, 0.99

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from icd_pipeline.sources import read_samples
+from icd_pipeline.data.samples import read_samples
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ICD = [sys.executable, "-m", "icd_pipeline"]

@@ -11,8 +11,8 @@ from random import Random
 
 import cv2
 
-from icd_pipeline import images
-from icd_pipeline.geometry import crop_view
+from icd_pipeline.core import images
+from icd_pipeline.core.geometry import crop_view
 from icd_pipeline.inject import parse_injector
 
 TARGET_MS = 0.4

@@ -21,9 +21,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from caption import write_annotations
 
-from icd_pipeline.models.vocabulary import clip_vocabulary
+from icd_pipeline.core.clip_vocabulary import clip_vocabulary
+from icd_pipeline.data.shards.manifest import read_manifest
 from icd_pipeline.records import checksum
-from icd_pipeline.shards.manifest import read_manifest
 
 TARGET_SECONDS, TARGET_MEGABYTES = 30, 20
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from small_models import CONCEPTS, SmallModels
 
 import icd_pipeline as icd
-from icd_pipeline.runners.local import count_cores
+from icd_pipeline.system.threads import count_cores
 
 PARTS = (
     "watermark",

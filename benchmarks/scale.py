@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 from harness import DATA, ICD, seconds, verdict, write_shards
 
-from icd_pipeline.shards.manifest import StoredFile, read_manifest
-from icd_pipeline.sources import read_samples
+from icd_pipeline.data.samples import read_samples
+from icd_pipeline.data.shards.manifest import StoredFile, read_manifest
 
 PARTS = ("growth", "workers", "resume", "ray")
 parser = argparse.ArgumentParser(description=__doc__)

@@ -7,10 +7,10 @@ import json
 from pathlib import Path
 
 import icd_pipeline as icd
-from icd_pipeline.comparison.loose import LooseBoxes
+from icd_pipeline.data.samples import read_samples
+from icd_pipeline.data.scenes import write_scenes
+from icd_pipeline.erasure.benchmark.loose import LooseBoxes
 from icd_pipeline.records import derive_seed
-from icd_pipeline.scenes import write_scenes
-from icd_pipeline.sources import read_samples
 
 CONCEPTS = ("qr", "watermark", "text")
 # Each has images of its own, so that nothing is measured on what it was fitted or tuned on.
@@ -101,7 +101,7 @@ class SmallModels:
             weights = self.detector("labeller-tiled" if "tiled" in name else "labeller")
             detector = {"name": "fitted", "weights": weights, "only": list(marks)}
             if name == "qr-loose":
-                loose = "icd_pipeline.comparison.loose:LooseBoxes"
+                loose = "icd_pipeline.erasure.benchmark.loose:LooseBoxes"
                 detector = {"name": loose, "detector": detector, "iou": 0.4}
             if name == "tiled-whole":
                 detector = {"name": "small_models:WholeImage", "detector": detector}

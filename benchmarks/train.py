@@ -25,7 +25,7 @@ from train_plain import plain_run
 from train_shapes import write_checkpoint
 
 from icd_pipeline import IcdError, build, train
-from icd_pipeline.scenes import write_scenes
+from icd_pipeline.data.scenes import write_scenes
 
 SETTINGS = {"Data Removal": ("data", (1e-5, 0.01)), "Model Removal": ("model", (0, 0.1))}
 MODES = ("embeddings", "cross_attention", "lora", "unet")
@@ -121,7 +121,7 @@ def peak_memory(family, mode, dataset, model, out, device):
     try:
         # Two steps save no checkpoint, and SDXL would ask for 62 GB of disk and write 14.
         with mock.patch.multiple(
-            "icd_pipeline.training.run", export=mock.DEFAULT, require_room=mock.DEFAULT
+            "icd_pipeline.erasure.training.run", export=mock.DEFAULT, require_room=mock.DEFAULT
         ):
             done = train(dataset, out, model, overrides=settings)
     except IcdError as error:

@@ -13,10 +13,10 @@ import torch
 from diffusers import DDPMScheduler
 from PIL import Image
 
-from icd_pipeline.models.loading import load
-from icd_pipeline.models.settings import ModelSource
-from icd_pipeline.models.tokens import add_location_tokens
-from icd_pipeline.shards.dataset import Dataset
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.erasure.models.loading import load
+from icd_pipeline.erasure.models.settings import ModelSource
+from icd_pipeline.erasure.models.tokens import add_location_tokens
 
 
 def plain_run(dataset, model, rates, batch, steps, device, allow_tf32=False):

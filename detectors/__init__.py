@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from icd_pipeline.core.geometry import Size, pixel_box
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.geometry import Size, pixel_box
-from icd_pipeline.plugins import find_class
 from icd_pipeline.records import Detection, Finding
+from icd_pipeline.system.plugins import find_class
 
 NAMES = {
-    "bundled": "icd_pipeline.detectors.heatmap:BundledDetector",
-    "fitted": "icd_pipeline.detectors.heatmap:FittedDetector",
+    "bundled": "icd_pipeline.detectors.heatmap.detector:BundledDetector",
+    "fitted": "icd_pipeline.detectors.heatmap.detector:FittedDetector",
     "zxing": "icd_pipeline.detectors.zxing:ZxingDetector",
     "ppocr": "icd_pipeline.detectors.ppocr:PpOcrDetector",
     "easyocr": "icd_pipeline.detectors.easyocr:EasyOcrDetector",

@@ -6,8 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
 
+from icd_pipeline.core.settings import Settings
 from icd_pipeline.records import Finding, Pixels
-from icd_pipeline.settings import Settings
 
 
 class Detector(Settings):

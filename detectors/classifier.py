@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from icd_pipeline.core.settings import RecipePath, Share
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.classes import ClassMap, class_indices
-from icd_pipeline.detectors.inputs import IMAGENET, Normalisation
-from icd_pipeline.detectors.runtime import existing, loading, with_gradients
+from icd_pipeline.detectors.common.classes import ClassMap, class_indices
+from icd_pipeline.detectors.common.inputs import IMAGENET, Normalisation
+from icd_pipeline.detectors.common.runtime import existing, loading, with_gradients
 from icd_pipeline.records import Finding, Pixels
-from icd_pipeline.settings import RecipePath, Share
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from icd_pipeline.detectors.relevance import Locator
+    from icd_pipeline.detectors.common.relevance import Locator
 
 LAION = "laion-watermark"
 
@@ -71,7 +71,7 @@ class ClassifierDetector(Detector):
     @cached_property
     @with_gradients()
     def _locator(self) -> "Locator":
-        from icd_pipeline.detectors.relevance import Locator
+        from icd_pipeline.detectors.common.relevance import Locator
 
         self.files()
         with loading(f"the classifier {self.model}"):
@@ -115,7 +115,7 @@ def _timm_module(name: str, weights: Path | None) -> Any:
     import timm
     from torch import nn
 
-    from icd_pipeline.detectors.checkpoints import read_tensors
+    from icd_pipeline.detectors.common.checkpoints import read_tensors
 
     module: Any = timm.create_model(name, pretrained=weights is None)
     if weights is None:

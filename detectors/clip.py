@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from icd_pipeline.core.settings import Concept, RecipePath, Settings, Share
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.inputs import Normalisation
-from icd_pipeline.detectors.runtime import existing, loading, torch_device, with_gradients
+from icd_pipeline.detectors.common.inputs import Normalisation
+from icd_pipeline.detectors.common.runtime import existing, loading, with_gradients
 from icd_pipeline.errors import IcdError
 from icd_pipeline.records import Finding, Pixels
-from icd_pipeline.settings import Concept, RecipePath, Settings, Share
+from icd_pipeline.system.devices import best_device
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from icd_pipeline.detectors.relevance import Locator
+    from icd_pipeline.detectors.common.relevance import Locator
 
 # CLIP only says which text fits best, so a concept's prompts compete with what images usually show.
 EVERYDAY = [
@@ -98,7 +99,7 @@ class ClipDetector(Detector):
         import open_clip
         from torch.nn.functional import normalize
 
-        from icd_pipeline.detectors.relevance import Locator
+        from icd_pipeline.detectors.common.relevance import Locator
 
         self.files()
         with loading(f"the open_clip model {self.model}"):
@@ -117,7 +118,7 @@ class ClipDetector(Detector):
             else:
                 pro, contra, bias = embed(one.prompts), embed(one.against), PROMPT_BIAS
             bias = bias if one.bias is None else one.bias
-            sides[concept] = pro.to(torch_device()), contra.to(torch_device()), bias
+            sides[concept] = pro.to(best_device().type), contra.to(best_device().type), bias
         visual = clip.visual  # the text model has done its work, and is let go
 
         def judge(batch: "Tensor") -> dict[str, "Tensor"]:
@@ -142,7 +143,7 @@ def _probe(path: Path) -> tuple["Tensor", "Tensor", float]:
     """The concept's vector, the one that it competes with, and a bias."""
     import torch
 
-    from icd_pipeline.detectors.checkpoints import read_tensors
+    from icd_pipeline.detectors.common.checkpoints import read_tensors
 
     tensors = {name: value.float() for name, value in read_tensors(path).items()}
     if "weight" in tensors:  # a linear layer on the unit-length embedding

@@ -11,15 +11,16 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
+from icd_pipeline.core.geometry import Size
+from icd_pipeline.core.images import size_of
+from icd_pipeline.core.settings import Range, RecipePath
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.inputs import IMAGENET, Floats, run_by_size
-from icd_pipeline.detectors.regions import find_regions, to_image
-from icd_pipeline.detectors.runtime import existing, has_fast_bf16, loading, torch_device
+from icd_pipeline.detectors.common.inputs import IMAGENET, Floats, run_by_size
+from icd_pipeline.detectors.common.regions import find_regions, to_image
+from icd_pipeline.detectors.common.runtime import existing, loading
 from icd_pipeline.errors import IcdError
-from icd_pipeline.geometry import Size
-from icd_pipeline.images import size_of
 from icd_pipeline.records import Finding, Pixels
-from icd_pipeline.settings import Range, RecipePath
+from icd_pipeline.system.devices import best_device, has_fast_bf16
 
 # easyocr's own defaults: a word is at least MIN_AREA pixels of letters or links at WORD_LEVEL,
 # and counts if its clearest letter scores KEPT_PEAK.
@@ -45,12 +46,12 @@ class EasyOcrDetector(Detector):
         import torch
         from easyocr.craft import CRAFT
 
-        from icd_pipeline.detectors.checkpoints import read_tensors
+        from icd_pipeline.detectors.common.checkpoints import read_tensors
 
         (weights,), network = self.files(), CRAFT()
         with loading(weights):  # not by easyocr's own loader, which unpickles anything
             network.load_state_dict(read_tensors(weights))
-        return network.eval().to(torch_device(), memory_format=torch.channels_last)
+        return network.eval().to(best_device().type, memory_format=torch.channels_last)
 
     def longest_side(self) -> int:
         return 2 * self.side[1]
@@ -58,16 +59,18 @@ class EasyOcrDetector(Detector):
     def detect(self, images: Sequence[Pixels], floor: float) -> list[list[Finding]]:
         found = {
             index: _words(maps, size_of(images[index]), floor)
-            for index, maps in run_by_size(self._run, images, self.side, torch_device() != "cpu")
+            for index, maps in run_by_size(
+                self._run, images, self.side, best_device().type != "cpu"
+            )
         }
         return [found[index] for index in range(len(images))]
 
     def _run(self, images: list[Pixels]) -> Floats:
         import torch
 
-        device, network = torch_device(), self._network
+        device, network = best_device().type, self._network
         batch = torch.from_numpy(IMAGENET.batch(images))
-        halved = device == "cpu" and has_fast_bf16(device)
+        halved = device == "cpu" and has_fast_bf16(best_device())
         with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=halved):
             maps, _ = network(batch.to(device, memory_format=torch.channels_last))
         return maps.float().cpu().numpy()

@@ -10,15 +10,15 @@ import cv2
 import numpy as np
 from pydantic import Field
 
+from icd_pipeline.core.geometry import Size
+from icd_pipeline.core.images import resize, size_of
+from icd_pipeline.core.settings import RecipePath
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.classes import ClassMap, class_indices
-from icd_pipeline.detectors.inputs import Floats, Normalisation
-from icd_pipeline.detectors.regions import to_image
-from icd_pipeline.detectors.runtime import existing, open_session, package_file
-from icd_pipeline.geometry import Size
-from icd_pipeline.images import resize, size_of
+from icd_pipeline.detectors.common.classes import ClassMap, class_indices
+from icd_pipeline.detectors.common.inputs import Floats, Normalisation
+from icd_pipeline.detectors.common.regions import to_image
+from icd_pipeline.detectors.common.runtime import existing, open_session, package_file
 from icd_pipeline.records import Finding, Pixels
-from icd_pipeline.settings import RecipePath
 
 # Not faces, covered parts, or the bare feet, armpits, bellies and men's chests of any beach.
 EXPLICIT = (

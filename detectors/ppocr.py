@@ -10,14 +10,14 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from pydantic import Field
 
+from icd_pipeline.core.geometry import Size
+from icd_pipeline.core.images import size_of
+from icd_pipeline.core.settings import Range, RecipePath
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.inputs import Floats, Normalisation, run_by_size
-from icd_pipeline.detectors.regions import Heat, find_regions, to_image
-from icd_pipeline.detectors.runtime import existing, on_gpu, open_session, package_file
-from icd_pipeline.geometry import Size
-from icd_pipeline.images import size_of
+from icd_pipeline.detectors.common.inputs import Floats, Normalisation, run_by_size
+from icd_pipeline.detectors.common.regions import Heat, find_regions, to_image
+from icd_pipeline.detectors.common.runtime import existing, on_gpu, open_session, package_file
 from icd_pipeline.records import Finding, Pixels
-from icd_pipeline.settings import Range, RecipePath
 
 CORE_LEVEL = 0.3
 # The network marks only the core of a line. The box is wider by GROWTH × the core's area over its

@@ -11,15 +11,15 @@ from typing import Any
 from PIL import Image
 from pydantic import Field
 
+from icd_pipeline.core.images import resize, shrink_to, size_of
+from icd_pipeline.core.settings import RecipePath
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.classes import ClassMap, class_indices
-from icd_pipeline.detectors.inputs import shrink_to
-from icd_pipeline.detectors.regions import to_image
-from icd_pipeline.detectors.runtime import existing, loading, torch_device
+from icd_pipeline.detectors.common.classes import ClassMap, class_indices
+from icd_pipeline.detectors.common.regions import to_image
+from icd_pipeline.detectors.common.runtime import existing, loading
 from icd_pipeline.errors import IcdError
-from icd_pipeline.images import resize, size_of
 from icd_pipeline.records import Finding, Pixels
-from icd_pipeline.settings import RecipePath
+from icd_pipeline.system.devices import best_device
 
 # Left to itself it reports usage, installs packages, prints, and runs what a checkpoint names.
 QUIET_AND_SAFE = {
@@ -99,7 +99,7 @@ class YoloDetector(Detector):
                 conf=max(floor, 0.001),
                 classes=list(concept_of),
                 rect=False,  # else the padding depends on the rest of the batch
-                device=torch.device(torch_device()),
+                device=torch.device(best_device().type),
                 verbose=False,
                 **({"imgsz": self.side} if self.side else {}),
             )

@@ -6,10 +6,9 @@ from typing import ClassVar
 import cv2
 from pydantic import Field
 
+from icd_pipeline.core.images import shrink_to, size_of
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.inputs import shrink_to
-from icd_pipeline.detectors.regions import to_image
-from icd_pipeline.images import size_of
+from icd_pipeline.detectors.common.regions import to_image
 from icd_pipeline.records import Finding, Pixels
 
 # A code that decodes is certain. One that is found but fails its checksum is nearly so.

@@ -26,14 +26,14 @@ if TYPE_CHECKING:
     from icd_pipeline.commands.score_detector import score_detector
     from icd_pipeline.commands.train import train
     from icd_pipeline.commands.verify import verify
-    from icd_pipeline.comparison.method import Method
+    from icd_pipeline.data.one_image import Annotation, annotate_image
+    from icd_pipeline.data.shards.dataset import Dataset
     from icd_pipeline.detectors.base import Detector
+    from icd_pipeline.erasure.methods.method import Method
+    from icd_pipeline.erasure.training.torch_dataset import TorchDataset
     from icd_pipeline.inject.base import Injector
-    from icd_pipeline.one_image import Annotation, annotate_image
     from icd_pipeline.recipe import Recipe, load_recipe
     from icd_pipeline.records import Finding, Pixels, Row
-    from icd_pipeline.shards.dataset import Dataset
-    from icd_pipeline.torch_dataset import TorchDataset
 else:
     # The folder of bundled recipes is a sub-package, and its first import would set the name that
     # the function `recipes` needs. So that import happens here, and later ones set nothing.
@@ -42,17 +42,17 @@ else:
 
 _HOMES = {
     **{name: f"commands.{name}" for name in COMMANDS},
-    "Annotation": "one_image",
-    "Dataset": "shards.dataset",
+    "Annotation": "data.one_image",
+    "Dataset": "data.shards.dataset",
     "Detector": "detectors.base",
     "Finding": "records",
     "Injector": "inject.base",
-    "Method": "comparison.method",
+    "Method": "erasure.methods.method",
     "Pixels": "records",
     "Recipe": "recipe",
     "Row": "records",
-    "TorchDataset": "torch_dataset",
-    "annotate_image": "one_image",
+    "TorchDataset": "erasure.training.torch_dataset",
+    "annotate_image": "data.one_image",
     "load_recipe": "recipe",
 }
 

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command, as_json = arguments.pop("function"), arguments.pop("json")
         summary = command(**arguments)
     except Exception as error:
-        from icd_pipeline.storage import is_storage_fault, redact
+        from icd_pipeline.system.storage import is_storage_fault, redact
 
         if not (isinstance(error, IcdError) or is_storage_fault(error)):
             raise

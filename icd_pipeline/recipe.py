@@ -18,18 +18,19 @@ from pydantic import (
     field_validator,
 )
 
-from icd_pipeline.captions import CaptionSettings, concept_order
-from icd_pipeline.comparison.settings import BenchmarkSettings
+from icd_pipeline.core.captions import CaptionSettings
+from icd_pipeline.core.concepts import concept_order
+from icd_pipeline.core.settings import Concept, Settings, Share, unknown
+from icd_pipeline.data.sources.settings import SourceSettings
+from icd_pipeline.detector_training.fit.settings import FitSettings
 from icd_pipeline.detectors import Detector, parse_detector
+from icd_pipeline.erasure.benchmark.settings import BenchmarkSettings
+from icd_pipeline.erasure.evaluation.settings import EvaluateSettings
+from icd_pipeline.erasure.sampling.settings import GenerateSettings
+from icd_pipeline.erasure.training.settings import TrainSettings
 from icd_pipeline.errors import IcdError
-from icd_pipeline.evaluation.settings import EvaluateSettings
-from icd_pipeline.fitting.settings import FitSettings
-from icd_pipeline.generation.settings import GenerateSettings
 from icd_pipeline.inject import Injector, parse_injector
-from icd_pipeline.settings import Concept, Settings, Share, unknown
-from icd_pipeline.sources.settings import SourceSettings
-from icd_pipeline.text import decode_text
-from icd_pipeline.training.settings import TrainSettings
+from icd_pipeline.system.text import decode_text
 
 Overrides = Sequence[str] | Mapping[str, Any]  # ["a.b=1"], or {"a.b": 1}
 
@@ -84,7 +85,7 @@ class Recipe(Settings):
         """The recipe for these concepts alone, without the detectors that it no longer needs."""
         if not concepts:
             return self
-        captions = self.captions.narrowed(concepts, self.concepts())
+        captions = self.captions.narrowed(concepts, self.concepts(), "the recipe")
         detectors = [one for one in self.detectors if any(map(captions.wants, one.concepts()))]
         return self.model_copy(update={"captions": captions, "detectors": detectors})
 

@@ -10,8 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from icd_pipeline.geometry import Box
-
+Box = tuple[float, float, float, float]  # x0, y0, x1, y1; see core/geometry.py
 Pixels = NDArray[np.uint8]  # height × width × 3, RGB, upright
 SUCCESS = "success"
 LEFT_OUT = "left_out"  # by `icd mix`

@@ -1,10 +1,9 @@
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+from support import SHARED
 
 # Tests run in one process a core, and torch crawls when its threads must share cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

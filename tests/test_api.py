@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import qrcode
-from making import rows_of, samples, write_files
 from PIL import Image
 
 import icd_pipeline as icd
 from icd_pipeline.commands import COMMANDS
+from support.files import rows_of, samples, write_files
 
 ZXING = {"detectors": ["zxing"]}
 

@@ -5,11 +5,11 @@ import shlex
 from pathlib import Path
 
 import pytest
-import tiny_models
-from making import picture, write_files
 
 from icd_pipeline.cli import main
-from icd_pipeline.scenes import write_scenes
+from icd_pipeline.data.scenes import write_scenes
+from support import tiny_models
+from support.files import picture, write_files
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/guides/*.md")), ROOT / "docs/python.md"]

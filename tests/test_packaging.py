@@ -19,7 +19,7 @@ def test_an_installed_wheel_runs_the_demo_offline(tmp_path):
         path.relative_to(copy) for path in (copy / "icd_pipeline").rglob("*") if path.is_file()
     }
     for name in INSIDE:
-        wanted |= {Path("icd_pipeline", name, path.name) for path in (copy / name).iterdir()}
+        wanted |= {"icd_pipeline" / path.relative_to(copy) for path in (copy / name).rglob("*")}
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
     subprocess.run([*pip, "--target", site, copy], check=True)
     shutil.rmtree(copy)

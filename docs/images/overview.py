@@ -9,11 +9,11 @@ from random import Random
 import numpy as np
 from PIL import Image, ImageDraw
 
-from icd_pipeline.captions import CaptionSettings, locate, location_token
+from icd_pipeline.core.captions import CaptionSettings, locate, location_token
+from icd_pipeline.data.scenes import draw_scene
 from icd_pipeline.inject import inject, parse_injector
 from icd_pipeline.inject.fonts import FACES, load_font
 from icd_pipeline.records import Cells, derive_seed
-from icd_pipeline.scenes import draw_scene
 
 SCENE, SEED = 81, 3  # chosen for marks that are easy to see
 SIDE, GAP, MARGIN, TOP = 384, 64, 40, 100

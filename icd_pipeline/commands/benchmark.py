@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from icd_pipeline.commands import options
-from icd_pipeline.commands.generate import local_folder
-from icd_pipeline.comparison.concepts import chosen_concepts
-from icd_pipeline.comparison.summary import RECORD, Comparison
+from icd_pipeline.data.executors.resume import sole_writer
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.erasure.benchmark.concepts import chosen_concepts
+from icd_pipeline.erasure.benchmark.summary import RECORD, Comparison
+from icd_pipeline.erasure.models.settings import SCRATCH
+from icd_pipeline.erasure.sampling.prompts import everyday_prompts, read_prompts
 from icd_pipeline.errors import IcdError
-from icd_pipeline.generation.prompts import everyday_prompts, read_prompts
-from icd_pipeline.models.settings import SCRATCH
 from icd_pipeline.recipe import Overrides, RecipeLike, load_recipe
-from icd_pipeline.runners.destination import sole_writer
-from icd_pipeline.shards.dataset import Dataset
-from icd_pipeline.storage import as_path, is_litter, refuse_inside
+from icd_pipeline.system.output import local_folder
+from icd_pipeline.system.storage import as_path, is_litter, refuse_inside
 
 
 def benchmark(
@@ -46,8 +46,8 @@ def benchmark(
     _check_out(folder, [data.path, as_path(model)])
 
     # After the checks that need no torch.
-    from icd_pipeline.comparison.method import Trial
-    from icd_pipeline.comparison.run import Benchmark
+    from icd_pipeline.erasure.benchmark.run import Benchmark
+    from icd_pipeline.erasure.methods.method import Trial
 
     trial = Trial(data, os.fspath(model), resolved, chosen, prompts)
     planned = Benchmark(trial, folder, reference)

@@ -2,12 +2,12 @@ import os
 from argparse import ArgumentParser
 
 from icd_pipeline.commands import options
+from icd_pipeline.data.executors.ledger import Share
+from icd_pipeline.data.executors.run import Machines
+from icd_pipeline.data.executors.summary import DatasetSummary
+from icd_pipeline.data.jobs.from_source import run_source
+from icd_pipeline.data.sources.source import SourceLike
 from icd_pipeline.recipe import Overrides, RecipeLike, load_recipe
-from icd_pipeline.runners.from_source import run_source
-from icd_pipeline.runners.ledger import Share
-from icd_pipeline.runners.run import Machines
-from icd_pipeline.runners.summary import DatasetSummary
-from icd_pipeline.sources.source import SourceLike
 
 
 def build(

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 
 from icd_pipeline.commands import options
-from icd_pipeline.errors import IcdError
-from icd_pipeline.exporting.corrections import Corrections, read_corrections
-from icd_pipeline.recipe import Overrides, Recipe, RecipeLike, load_recipe, override_pairs
+from icd_pipeline.data.corrections.apply import Corrections, read_corrections
+from icd_pipeline.data.executors.ledger import Share
+from icd_pipeline.data.executors.run import Machines
+from icd_pipeline.data.executors.summary import DatasetSummary
+from icd_pipeline.data.jobs.from_dataset import run_rewrite
+from icd_pipeline.data.jobs.recaption import CaptionJob
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.shards.manifest import CORRECTIONS
+from icd_pipeline.data.stored_recipe import recaptioned
+from icd_pipeline.recipe import Overrides, RecipeLike
 from icd_pipeline.records import TEST, checksum
-from icd_pipeline.runners.from_dataset import run_rewrite
-from icd_pipeline.runners.ledger import Share
-from icd_pipeline.runners.recaption import CaptionJob
-from icd_pipeline.runners.run import Machines
-from icd_pipeline.runners.summary import DatasetSummary
-from icd_pipeline.shards.dataset import Dataset
-from icd_pipeline.shards.manifest import CORRECTIONS
-from icd_pipeline.storage import as_path, refuse_inside
+from icd_pipeline.system.storage import as_path, refuse_inside
 
 Location = str | os.PathLike[str]
 
@@ -63,30 +63,6 @@ def caption(
     summary = run_rewrite(job, stored, fingerprints, machines, corrections.changed)
     corrected = sum(map(len, corrections.changed.values()))
     return CaptionSummary(**dict(summary), reviewed=corrections.reviewed, corrected=corrected)
-
-
-def recaptioned(
-    dataset: Dataset,
-    recipe: RecipeLike | None,
-    overrides: Overrides,
-    concepts: Sequence[str] | None,
-    sections: Sequence[str] = ("captions",),
-) -> Recipe:
-    """The dataset's recipe, with changes that its stored detections are enough for."""
-    for field, _ in override_pairs(overrides):
-        if field.partition(".")[0] not in sections:
-            allowed = " and ".join(f"{section}.*" for section in sections)
-            raise IcdError(f"only {allowed} can change here; {field} needs build or annotate")
-    stored, resolved = dataset.manifest, load_recipe(recipe, overrides, dataset.recipe_base)
-    captions = resolved.captions
-    before = dataset.captions  # it may name a concept that --concept has since left out
-    captions.refuse_strangers([*stored.counts.concepts, *before.thresholds, *before.names])
-    if concepts:
-        captions = captions.narrowed(concepts, list(stored.counts.concepts))
-    floor = stored.recipe["detection_floor"]
-    if stored.detectors and 0 < min([captions.threshold, *captions.thresholds.values()]) < floor:
-        raise IcdError(f"detections below {floor} were not stored, so no threshold can be lower")
-    return resolved.model_copy(update={"captions": captions})
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from icd_pipeline.commands.build import build
 from icd_pipeline.commands.generate import generate
 from icd_pipeline.commands.report import report
 from icd_pipeline.commands.train import train
+from icd_pipeline.data.scenes import write_scenes
 from icd_pipeline.errors import IcdError
-from icd_pipeline.scenes import write_scenes
 
 SCENES = 400
 log = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from icd_pipeline.commands import options
-from icd_pipeline.detectors.runtime import limited_threads
-from icd_pipeline.evaluation.evaluator import Evaluator
-from icd_pipeline.evaluation.summary import Evaluation
+from icd_pipeline.erasure.evaluation.evaluator import Evaluator
+from icd_pipeline.erasure.evaluation.summary import Evaluation
 from icd_pipeline.recipe import Overrides, RecipeLike, load_recipe
+from icd_pipeline.system.threads import limited_threads
 
 
 def evaluate(

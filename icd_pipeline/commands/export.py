@@ -4,22 +4,22 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from icd_pipeline.commands import options
-from icd_pipeline.commands.caption import recaptioned
+from icd_pipeline.core.settings import unknown
+from icd_pipeline.data.export.coco import write_coco
+from icd_pipeline.data.export.destination import empty_folder, refuse_inside_inputs
+from icd_pipeline.data.export.imagefolder import write_imagefolder
+from icd_pipeline.data.export.keys import write_clean_keys
+from icd_pipeline.data.export.samples import Export
+from icd_pipeline.data.export.summary import ExportSummary, Format
+from icd_pipeline.data.export.yolo import write_yolo
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.stored_recipe import recaptioned
 from icd_pipeline.errors import IcdError
-from icd_pipeline.exporting.coco import write_coco
-from icd_pipeline.exporting.destination import empty_folder, refuse_inside_inputs
-from icd_pipeline.exporting.imagefolder import write_imagefolder
-from icd_pipeline.exporting.keys import write_clean_keys
-from icd_pipeline.exporting.samples import Export
-from icd_pipeline.exporting.summary import ExportSummary, Format
-from icd_pipeline.exporting.yolo import write_yolo
-from icd_pipeline.progress import progress_bar
 from icd_pipeline.recipe import Overrides, RecipeLike
 from icd_pipeline.records import TEST, TRAIN
-from icd_pipeline.runners.local import count_cores
-from icd_pipeline.settings import unknown
-from icd_pipeline.shards.dataset import Dataset
-from icd_pipeline.storage import as_path, redact
+from icd_pipeline.system.progress import progress_bar
+from icd_pipeline.system.storage import as_path, redact
+from icd_pipeline.system.threads import count_cores
 
 WRITERS: dict[str, Callable[[Export], None]] = {
     "coco": write_coco,

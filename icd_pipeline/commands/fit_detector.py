@@ -6,16 +6,16 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from icd_pipeline.captions import concept_order
 from icd_pipeline.commands import options
-from icd_pipeline.detectors.runtime import limited_threads
+from icd_pipeline.core.concepts import concept_order
+from icd_pipeline.core.settings import unknown
+from icd_pipeline.detector_training.fit.settings import FitSource
+from icd_pipeline.detector_training.fit.summary import FitSummary
+from icd_pipeline.detector_training.score.labelled import injected_concepts
 from icd_pipeline.errors import IcdError
-from icd_pipeline.fitting.settings import FitSource
-from icd_pipeline.fitting.summary import FitSummary
 from icd_pipeline.recipe import Overrides, Recipe, RecipeLike, load_recipe
-from icd_pipeline.scoring.labelled import injected_concepts
-from icd_pipeline.settings import unknown
-from icd_pipeline.storage import refuse_inside
+from icd_pipeline.system.storage import refuse_inside
+from icd_pipeline.system.threads import limited_threads
 
 IN_FOLDER = "detector.onnx"
 
@@ -51,7 +51,7 @@ def fit_detector(
     settings = settings.model_copy(update={"inject": injectors, "fit": fit_settings})
     detector, card = _destination(Path(out).expanduser(), listed)
 
-    from icd_pipeline.fitting.run import fit
+    from icd_pipeline.detector_training.fit.run import fit
 
     with limited_threads(workers):
         return fit(settings, chosen, detector, card)

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from icd_pipeline.commands import options
-from icd_pipeline.errors import IcdError
-from icd_pipeline.generation.prompts import read_prompts
-from icd_pipeline.generation.summary import GenerateSummary
-from icd_pipeline.models.record import RunRecord
-from icd_pipeline.models.settings import ModelSource
+from icd_pipeline.erasure.models.record import RunRecord
+from icd_pipeline.erasure.models.settings import ModelSource
+from icd_pipeline.erasure.sampling.prompts import read_prompts
+from icd_pipeline.erasure.sampling.summary import GenerateSummary
 from icd_pipeline.recipe import Overrides, Recipe, RecipeLike, load_recipe
-from icd_pipeline.storage import is_url
+from icd_pipeline.system.output import local_folder
 
 
 def generate(
@@ -40,19 +39,13 @@ def generate(
     wanted = read_prompts(options.listed(prompt), prompts, at_most=resolve(None).generate.count)
 
     # After the checks that need no torch.
-    from icd_pipeline.generation.run import draw_folder
-    from icd_pipeline.models.loading import load
+    from icd_pipeline.erasure.models.loading import load
+    from icd_pipeline.erasure.sampling.run import draw_folder
 
     family, _ = load(source)
     record = RunRecord.of_model(source.model)
     chosen = options.listed(concepts) or None
     return draw_folder(family, record, folder, wanted, resolve(record), chosen)
-
-
-def local_folder(out: str | Path) -> Path:
-    if is_url(out):
-        raise IcdError("OUT must be a folder on this machine, not a URL")
-    return Path(out).expanduser()
 
 
 def add_model_parts(parser: ArgumentParser) -> None:

@@ -3,14 +3,14 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from icd_pipeline.commands import options
-from icd_pipeline.comparison.concepts import chosen_concepts
-from icd_pipeline.comparison.mixing import Draw, MixJob
+from icd_pipeline.data.executors.run import Machines
+from icd_pipeline.data.executors.summary import DatasetSummary
+from icd_pipeline.data.jobs.from_dataset import run_rewrite
+from icd_pipeline.data.jobs.mix import Draw, MixJob
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.erasure.benchmark.concepts import chosen_concepts
 from icd_pipeline.errors import IcdError
-from icd_pipeline.runners.from_dataset import run_rewrite
-from icd_pipeline.runners.run import Machines
-from icd_pipeline.runners.summary import DatasetSummary
-from icd_pipeline.shards.dataset import Dataset
-from icd_pipeline.storage import as_path, refuse_inside
+from icd_pipeline.system.storage import as_path, refuse_inside
 
 
 def mix(

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from icd_pipeline.core.settings import unknown
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import bundled_recipes
-from icd_pipeline.settings import unknown
 
 
 class RecipesSummary(BaseModel):

@@ -8,18 +8,18 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from icd_pipeline.commands import options
+from icd_pipeline.core.settings import unknown
+from icd_pipeline.data.report.batches import Batch, read_tables
+from icd_pipeline.data.report.drawing import Drawing
+from icd_pipeline.data.report.gallery import fetch_gallery
+from icd_pipeline.data.report.page import SIGNATURE, render
+from icd_pipeline.data.report.statistics import Statistics
+from icd_pipeline.data.shards.counts import percent
+from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.errors import IcdError
-from icd_pipeline.progress import progress_bar
 from icd_pipeline.records import SUCCESS
-from icd_pipeline.reporting.batches import Batch, read_tables
-from icd_pipeline.reporting.drawing import Drawing
-from icd_pipeline.reporting.gallery import fetch_gallery
-from icd_pipeline.reporting.page import SIGNATURE, render
-from icd_pipeline.reporting.statistics import Statistics
-from icd_pipeline.settings import unknown
-from icd_pipeline.shards.counts import percent
-from icd_pipeline.shards.dataset import Dataset
-from icd_pipeline.storage import as_path, redact, write_text
+from icd_pipeline.system.progress import progress_bar
+from icd_pipeline.system.storage import as_path, redact, write_text
 
 REPORT = "report.html"
 MOST_IMAGES = 1000

@@ -9,16 +9,16 @@ import yaml
 from pydantic import BaseModel
 
 from icd_pipeline.commands import options
-from icd_pipeline.detectors.runtime import limited_threads
+from icd_pipeline.data.sources.source import SourceLike
+from icd_pipeline.detector_training.score.labelled import Part, read_labelled
+from icd_pipeline.detector_training.score.metrics import Rates
+from icd_pipeline.detector_training.score.tally import Score
+from icd_pipeline.detector_training.score.trial import Trial
 from icd_pipeline.errors import IcdError
-from icd_pipeline.progress import progress_bar
 from icd_pipeline.recipe import Overrides, Recipe, RecipeLike, load_recipe
-from icd_pipeline.scoring.labelled import Part, read_labelled
-from icd_pipeline.scoring.metrics import Rates
-from icd_pipeline.scoring.tally import Score
-from icd_pipeline.scoring.trial import Trial
-from icd_pipeline.sources.source import SourceLike
-from icd_pipeline.storage import as_path, redact, refuse_inside, write_text, writing
+from icd_pipeline.system.progress import progress_bar
+from icd_pipeline.system.storage import as_path, redact, refuse_inside, write_text, writing
+from icd_pipeline.system.threads import limited_threads
 
 PLOT, SCORES = "precision-recall.png", "scores.json"
 
@@ -87,7 +87,7 @@ def score_detector(
         raise IcdError(_nothing_scored(source, chosen, dict(trial.skipped)))
     summary = ScoreSummary(images=trial.images, skipped=trial.skipped, scores=trial.scores())
     if out is not None:
-        from icd_pipeline.scoring.plot import plot_curves
+        from icd_pipeline.detector_training.score.plot import plot_curves
 
         summary.plot = redact(str(out / PLOT))
         with writing(out / PLOT) as file:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from icd_pipeline.commands import options
-from icd_pipeline.commands.generate import add_model_parts, local_folder
-from icd_pipeline.models.settings import ModelSource
+from icd_pipeline.commands.generate import add_model_parts
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.erasure.models.settings import ModelSource
+from icd_pipeline.erasure.training.summary import TrainSummary
 from icd_pipeline.recipe import Overrides, RecipeLike, load_recipe
-from icd_pipeline.shards.dataset import Dataset
-from icd_pipeline.training.summary import TrainSummary
+from icd_pipeline.system.output import local_folder
 
 
 def train(
@@ -28,11 +29,10 @@ def train(
     folder = local_folder(out)
 
     # After the checks that need no torch.
-    from icd_pipeline.training.job import Job
-    from icd_pipeline.training.run import run
+    from icd_pipeline.erasure.training.run import train_model
 
     chosen = options.listed(concepts) or None
-    return run(Job(data, folder, ModelSource.of(model, lora, config), resolved, chosen))
+    return train_model(data, folder, ModelSource.of(model, lora, config), resolved, chosen)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,18 +7,18 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from icd_pipeline.commands import options
+from icd_pipeline.data.executors.dispatch import dispatch
+from icd_pipeline.data.executors.resume import DAMAGED, shard_files
+from icd_pipeline.data.executors.run import Machines, hire
+from icd_pipeline.data.executors.tasks import Task
+from icd_pipeline.data.jobs.verify import CheckJob
+from icd_pipeline.data.shards.card import CARD
+from icd_pipeline.data.shards.counts import add_up
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.sources.pieces import Piece
 from icd_pipeline.errors import BadFile, IcdError
-from icd_pipeline.progress import progress_bar
-from icd_pipeline.runners.checking import CheckJob
-from icd_pipeline.runners.destination import DAMAGED, shard_files
-from icd_pipeline.runners.dispatch import dispatch
-from icd_pipeline.runners.jobs import Task
-from icd_pipeline.runners.run import Machines, hire
-from icd_pipeline.shards.card import CARD
-from icd_pipeline.shards.counts import add_up
-from icd_pipeline.shards.dataset import Dataset
-from icd_pipeline.sources.pieces import Piece
-from icd_pipeline.storage import redact, write_text
+from icd_pipeline.system.progress import progress_bar
+from icd_pipeline.system.storage import redact, write_text
 
 
 class VerifySummary(BaseModel):

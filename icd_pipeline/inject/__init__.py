@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from random import Random
 from typing import Any
 
-from icd_pipeline.geometry import PixelBox
+from icd_pipeline.core.geometry import PixelBox
 from icd_pipeline.inject.base import Injector
-from icd_pipeline.plugins import find_class
 from icd_pipeline.records import Mark, Pixels, derive_seed
+from icd_pipeline.system.plugins import find_class
 
 KINDS = {
     "qr": "icd_pipeline.inject.qr:QrInjector",
-    "watermark": "icd_pipeline.inject.watermark:WatermarkInjector",
-    "text": "icd_pipeline.inject.text:TextInjector",
+    "watermark": "icd_pipeline.inject.watermark.injector:WatermarkInjector",
+    "text": "icd_pipeline.inject.text.injector:TextInjector",
     "stamp": "icd_pipeline.inject.stamp:StampInjector",
 }
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
-from icd_pipeline.geometry import PixelBox
+from icd_pipeline.core.geometry import PixelBox
+from icd_pipeline.core.settings import Settings, Share
 from icd_pipeline.records import Pixels
-from icd_pipeline.settings import Settings, Share
 
 
 class Injector(Settings):

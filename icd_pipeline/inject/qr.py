@@ -12,16 +12,17 @@ import qrcode
 from pydantic import Field
 from qrcode.util import BIT_LIMIT_TABLE
 
-from icd_pipeline.geometry import PixelBox
-from icd_pipeline.images import size_of
-from icd_pipeline.inject import names, prose
+from icd_pipeline.core.geometry import PixelBox
+from icd_pipeline.core.images import size_of
+from icd_pipeline.core.settings import Range, Share
 from icd_pipeline.inject.base import Injector
-from icd_pipeline.inject.colours import BLACK, CLEAR, WHITE, deep, pale
-from icd_pipeline.inject.overlay import Ink, Mask, Overlay, first_ink_box, turned
-from icd_pipeline.inject.placement import BoxAround, Degrees, Portion, Position
-from icd_pipeline.inject.shapes import padded
+from icd_pipeline.inject.drawing.colours import BLACK, CLEAR, WHITE, deep, pale
+from icd_pipeline.inject.drawing.overlay import Ink, Mask, Overlay, first_ink_box, turned
+from icd_pipeline.inject.drawing.placement import BoxAround, Degrees, Portion, Position
+from icd_pipeline.inject.drawing.shapes import padded
+from icd_pipeline.inject.text import prose
+from icd_pipeline.inject.watermark import names
 from icd_pipeline.records import Pixels
-from icd_pipeline.settings import Range, Share
 
 LOW, MEDIUM = qrcode.ERROR_CORRECT_L, qrcode.ERROR_CORRECT_M
 LARGEST_VERSION = 10

@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
+from icd_pipeline.core.geometry import PixelBox
+from icd_pipeline.core.images import size_of
+from icd_pipeline.core.settings import Range, RecipePath
 from icd_pipeline.errors import IcdError
-from icd_pipeline.geometry import PixelBox
-from icd_pipeline.images import size_of
 from icd_pipeline.inject.base import Injector
-from icd_pipeline.inject.overlay import Overlay, scaled, turned, turned_size
-from icd_pipeline.inject.placement import Degrees, Portion, Position
+from icd_pipeline.inject.drawing.overlay import Overlay, scaled, turned, turned_size
+from icd_pipeline.inject.drawing.placement import Degrees, Portion, Position
 from icd_pipeline.records import Pixels
-from icd_pipeline.settings import Range, RecipePath
 
 logger = logging.getLogger(__name__)
 

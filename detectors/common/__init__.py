@@ -1,0 +1,1 @@
+"""What detectors share: inputs, weight files, sessions, and boxes from maps."""

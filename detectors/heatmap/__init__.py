@@ -1,0 +1,1 @@
+"""The heat-map network behind the bundled detector and fitted ones."""

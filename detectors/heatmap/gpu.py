@@ -1,0 +1,67 @@
+"""A fitted detector's file run through torch, with decoding and resizing on the same device."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchvision.io import ImageReadMode, decode_jpeg
+
+from icd_pipeline.core.geometry import Size
+from icd_pipeline.detectors.common.regions import Heat
+from icd_pipeline.detectors.common.runtime import loading
+from icd_pipeline.detectors.heatmap.model_file import ModelInfo, input_size
+from icd_pipeline.detectors.heatmap.network import HeatmapNetwork, read_weights
+from icd_pipeline.records import Pixels
+
+Seen = tuple[Heat, Size]  # an image's maps, and its size
+
+
+class GpuNetwork:
+    def __init__(self, path: Path, info: ModelInfo, device: str) -> None:
+        self.size, self.device = info.size, device
+        self.network = HeatmapNetwork(info.backbone, len(info.concepts), pretrained=False)
+        with loading(path):
+            self.network.load_state_dict(read_weights(path, self.network))
+        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def see_pixels(self, images: Sequence[Pixels]) -> list[Seen]:
+        tensors = (torch.tensor(image.copy(), device=self.device) for image in images)
+        return self._see([tensor.permute(2, 0, 1) for tensor in tensors])
+
+    def see_jpegs(self, jpegs: Sequence[bytes]) -> list[Seen] | None:
+        """None if the decoder refuses one of them, or they do not fit in the device's memory."""
+        encoded = [torch.frombuffer(bytearray(jpeg), dtype=torch.uint8) for jpeg in jpegs]
+        try:
+            return self._see(decode_jpeg(encoded, ImageReadMode.RGB, self.device) if jpegs else [])
+        except RuntimeError:
+            return None
+
+    @torch.inference_mode()
+    def _see(self, images: list[Tensor]) -> list[Seen]:
+        sizes = [(image.shape[2], image.shape[1]) for image in images]
+        alike = defaultdict(list)  # padding would make an image's result depend on its batch
+        for index, size in enumerate(sizes):
+            alike[input_size(size, self.size)].append(index)
+        # Every group is queued before the first copy back, which waits for the device.
+        queued = [
+            self.network(torch.stack([_resized(images[index], size) for index in indices]))
+            for size, indices in alike.items()
+        ]
+        maps = {
+            index: one
+            for indices, logits in zip(alike.values(), queued, strict=True)
+            for index, one in zip(indices, logits.contiguous().cpu().numpy(), strict=True)
+        }
+        return [(maps[index], size) for index, size in enumerate(sizes)]
+
+
+def _resized(image: Tensor, size: Size) -> Tensor:
+    """As `images.resize` does it, so that both devices see the same picture."""
+    (width, height), picture = size, image[None].float()
+    while picture.shape[3] >= 2 * width or picture.shape[2] >= 2 * height:
+        half = max(picture.shape[2] // 2, height), max(picture.shape[3] // 2, width)
+        picture = functional.interpolate(picture, half, mode="bilinear")
+    return functional.interpolate(picture, (height, width), mode="bilinear")[0].permute(1, 2, 0)

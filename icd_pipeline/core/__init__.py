@@ -1,0 +1,1 @@
+"""Pure logic that every part shares: boxes, cells, prompts, pixels and settings."""

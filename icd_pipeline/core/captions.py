@@ -1,0 +1,134 @@
+"""From boxes to prompts. Builder, trainer and checker all go through `label` and `prompt`."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+
+from icd_pipeline.core.concepts import PROMPT_NAMES, choose_concepts, concept_order
+from icd_pipeline.core.geometry import Grid, Size, View, covered_cells
+from icd_pipeline.core.settings import Concept, Settings, Share, unknown
+from icd_pipeline.errors import IcdError
+from icd_pipeline.records import Cells, Detection, Mark, Row
+
+MAX_GRID_SIDE = 64
+CORRECTED = "corrected"  # the `detector` of a box that came back from a labelling tool
+
+# CLIP's tokenizer lower-cases first, so it would read "<L3>" as a location token too.
+LOCATION_TOKEN = re.compile(r"<(l\d+)>", re.IGNORECASE)
+
+ConceptBoxes = dict[str, list[Sequence[float]]]
+
+
+@cache
+def location_token(cell: int) -> str:
+    return f"<l{cell}>"
+
+
+def defuse(caption: str) -> str:
+    """The caption with its own `<l12>` spaced out, so that a tokenizer reads it as plain text."""
+    return LOCATION_TOKEN.sub(r"< \1 >", caption)
+
+
+class CaptionSettings(Settings):
+    grid: Grid = Grid(8, 8)
+    labels: Literal["detections", "injected", "both"] = "both"
+    concepts: list[Concept] | None = Field(default=None, description="only these; None for all")
+    threshold: Share = 0.5
+    thresholds: dict[Concept, Share] = Field(default={}, description="exceptions, by concept")
+    names: dict[Concept, Annotated[str, Field(min_length=1), AfterValidator(defuse)]] = {}
+
+    @field_validator("grid", mode="before")
+    @classmethod
+    def _rows_and_columns(cls, given: Any) -> Any:
+        """8, "4x8" and [4, 8] are all grids."""
+        if isinstance(given, str):
+            sides = re.split(r"\s*[x×X,]\s*", given.strip())
+            return sides * 2 if len(sides) == 1 else sides
+        return (given, given) if isinstance(given, int) else given
+
+    @field_validator("grid")
+    @classmethod
+    def _within_limit(cls, grid: Grid) -> Grid:
+        if not all(1 <= side <= MAX_GRID_SIDE for side in grid):
+            raise ValueError(f"a grid has 1 to {MAX_GRID_SIDE} rows and columns")
+        return grid
+
+    def name(self, concept: str) -> str:
+        """What prompts call the concept."""
+        return self.names.get(concept) or PROMPT_NAMES.get(concept) or concept.replace("_", " ")
+
+    def wants(self, concept: str) -> bool:
+        return self.concepts is None or concept in self.concepts
+
+    def narrowed(self, concepts: Sequence[str], known: list[str], holder: str) -> "CaptionSettings":
+        """These settings for the chosen concepts alone; see `choose_concepts`."""
+        return self.model_copy(update={"concepts": choose_concepts(concepts, known, holder)})
+
+    def refuse_strangers(self, known: Iterable[str]) -> None:
+        """A threshold or a name for a mistyped concept would do nothing, in silence."""
+        names = list(dict.fromkeys([*known, *PROMPT_NAMES]))
+        for concept in (*self.thresholds, *self.names, *(self.concepts or ())):
+            if concept not in names:
+                raise IcdError(f"captions: {unknown('concept', concept, names)}")
+
+    def threshold_for(self, concept: str) -> float:
+        return self.thresholds.get(concept, self.threshold)
+
+
+def evidence(row: Row, settings: CaptionSettings) -> tuple[list[Mark], list[Detection]]:
+    """The injected marks and the detections that count as labels, of any concept."""
+    if settings.labels == "injected":
+        return row["injected"], [one for one in row["detections"] if one["detector"] == CORRECTED]
+    least = settings.threshold_for
+    sure = [one for one in row["detections"] if one["confidence"] >= least(one["concept"])]
+    return [] if settings.labels == "detections" else row["injected"], sure
+
+
+def label(
+    row: Row,
+    settings: CaptionSettings,
+    concepts: Collection[str] | None = None,
+    view: View | None = None,
+) -> ConceptBoxes:
+    """The boxes that count as labels, by concept in prompt order, moved into `view` if given."""
+    marks, sure = evidence(row, settings)
+    if not (marks or sure):
+        return {}
+    boxes: ConceptBoxes = {}
+    for one in (*marks, *sure):
+        box = view.move(one["box"]) if view else one["box"]
+        concept = one["concept"]
+        if box and (settings.wants(concept) if concepts is None else concept in concepts):
+            boxes.setdefault(concept, []).append(box)
+    if len(boxes) == 1:
+        return boxes
+    return {concept: boxes[concept] for concept in sorted(boxes, key=concept_order)}
+
+
+def locate(boxes: Mapping[str, list[Sequence[float]]], size: Size, grid: Grid) -> list[Cells]:
+    return [
+        Cells(concept=concept, indices=indices)
+        for concept, own in boxes.items()
+        if (indices := covered_cells(own, size, grid))
+    ]
+
+
+def prompt(caption: str, cells: Iterable[Cells], settings: CaptionSettings) -> str:
+    """`a dog, QR code<l0><l1> watermark<l63>`; with no concept, the caption unchanged."""
+    suffix = " ".join(
+        settings.name(one["concept"]) + "".join(map(location_token, one["indices"]))
+        for one in cells
+    )
+    return f"{caption}, {suffix}" if caption and suffix else caption or suffix
+
+
+def caption_row(row: Row, settings: CaptionSettings) -> None:
+    """Set the row's cells and prompt from its boxes. A skipped row has neither."""
+    if row["width"] and row["height"]:
+        row["cells"], row["prompt"] = [], row["caption"]
+        if boxes := label(row, settings):  # most web images have none
+            row["cells"] = locate(boxes, (row["width"], row["height"]), settings.grid)
+            row["prompt"] = prompt(row["caption"], row["cells"], settings)

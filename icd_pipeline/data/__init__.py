@@ -1,0 +1,1 @@
+"""Datasets: reading sources, making shards, and handing them to people and other tools."""

@@ -1,0 +1,1 @@
+"""People's corrected labels, on their way back into a dataset."""

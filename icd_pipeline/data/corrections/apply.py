@@ -1,0 +1,125 @@
+"""What corrected labels change in a dataset's rows."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from icd_pipeline.core.captions import CORRECTED, CaptionSettings
+from icd_pipeline.core.concepts import PROMPT_NAMES
+from icd_pipeline.core.geometry import pixel_box
+from icd_pipeline.data.corrections.coco_file import Picture, Reviewed, read_coco
+from icd_pipeline.data.corrections.matching import match_keys
+from icd_pipeline.data.corrections.shown import shown
+from icd_pipeline.data.jobs.recaption import Boxes
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.shards.sidecar import shard_of
+from icd_pipeline.detectors.batch import MAX_DETECTIONS
+from icd_pipeline.errors import IcdError
+from icd_pipeline.records import Detection, Mark, Row
+
+log = logging.getLogger(__name__)
+
+_COLUMNS = ("key", "width", "height", "checksum", "detections", "injected")
+_Label = tuple[str, tuple[int, ...]]  # concept and box
+
+
+class Corrections(NamedTuple):
+    reviewed: int  # images that the files list
+    changed: dict[int, dict[str, Boxes]]  # by shard and key
+
+
+def read_corrections(
+    files: Sequence[Path], splits: Sequence[Dataset], captions: CaptionSettings
+) -> Corrections:
+    """Check every image and box of the files, before anything is written."""
+    listed = [one for file in files for one in read_coco(file)]
+    by_key: dict[str, Reviewed] = {}
+    for key, one in zip(
+        match_keys([one.picture.file_name for one in listed], splits), listed, strict=True
+    ):
+        if by_key.setdefault(key, one) is not one:
+            raise IcdError(f"the labels list sample {key} twice, once as {one.picture.file_name}")
+    known = [*PROMPT_NAMES, *splits[0].manifest.counts.concepts]
+    names = {name for one in listed for name, _ in one.boxes}
+    concepts = {name: _concept(name, known, captions) for name in names}
+    if unnamed := sorted(one for one in set(concepts.values()) if not captions.wants(one)):
+        log.warning("Boxes of %s are stored, but the prompts leave them out.", ", ".join(unnamed))
+        captions = captions.model_copy(update={"concepts": [*(captions.concepts or ()), *unnamed]})
+    changed: dict[int, dict[str, Boxes]] = defaultdict(dict)
+    shards = set(map(shard_of, by_key))
+    for split in splits:
+        for shard in sorted(shards.intersection(split.shards)):
+            for row in split.rows(shard, _COLUMNS):
+                given = by_key.get(row["key"])
+                if given and (boxes := _correct(row, _labels(given, row, concepts), captions)):
+                    changed[shard][row["key"]] = boxes
+    return Corrections(len(by_key), dict(changed))
+
+
+def _concept(category: str, known: Sequence[str], captions: CaptionSettings) -> str:
+    """A category is a concept by its own name or its name in prompts, or else a new one."""
+    if category in known:
+        return category
+    for concept in known:
+        if category.strip().casefold() in (concept.casefold(), captions.name(concept).casefold()):
+            return concept
+    if not re.fullmatch(r"\w[\w -]*", category):
+        raise IcdError(f"category {category!r} is no concept's name: use letters, digits, - and _")
+    log.warning("The labels bring a new concept, %r.", category)
+    return category
+
+
+def _labels(given: Reviewed, row: Row, concepts: dict[str, str]) -> list[_Label]:
+    name, size = given.picture.file_name, (row["width"] or 0, row["height"] or 0)
+    _check_same_image(given.picture, row)
+    labels: list[_Label] = []
+    for category, box in given.boxes:
+        if not (inside := pixel_box(box, size)):
+            raise IcdError(f"a {category} box of {name} is empty or lies outside the image")
+        labels.append((concepts[category], inside))
+    return labels
+
+
+def _check_same_image(picture: Picture, row: Row) -> None:
+    width, height = picture.width or row["width"], picture.height or row["height"]
+    if (width, height) != (row["width"], row["height"]):
+        raise IcdError(
+            f"{picture.file_name} is {width:g}×{height:g} in the labels and "
+            f"{row['width']}×{row['height']} in the dataset; label the images as they were exported"
+        )
+    if picture.checksum not in (None, row["checksum"]):
+        raise IcdError(f"{picture.file_name} in the labels is an image of another dataset")
+
+
+def _correct(row: Row, labels: list[_Label], captions: CaptionSettings) -> Boxes | None:
+    """The boxes that give the row just these labels, or None if it has them already.
+
+    A box that came back keeps its record. The rest go: an injected mark, or it would stay in the
+    prompt, and the doubtful detections, or a lower threshold would undo the correction.
+    """
+    before = {_label(one): one for one in shown(row, captions)}
+    if before.keys() == set(labels):
+        return None
+    if len(labels) > MAX_DETECTIONS:
+        raise IcdError(f"{row['key']} has {len(labels):,} boxes; the limit is {MAX_DETECTIONS:,}")
+    kept = [before[one] for one in labels if one in before]
+
+    def stays(one: Mark | Detection) -> bool:
+        return one in kept or not captions.wants(one["concept"])
+
+    drawn = [
+        Detection(concept=concept, detector=CORRECTED, confidence=1.0, box=list(box))
+        for concept, box in sorted(set(labels) - before.keys())
+    ]
+    marks_count = captions.labels != "detections"
+    return Boxes(
+        detections=[*filter(stays, row["detections"]), *drawn],
+        injected=[mark for mark in row["injected"] if stays(mark) or not marks_count],
+    )
+
+
+def _label(one: Mark | Detection) -> _Label:
+    return one["concept"], tuple(one["box"])

@@ -1,0 +1,84 @@
+"""Read a COCO file as labelling tools save it: with their own ids, paths and fractions."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
+
+from icd_pipeline.core.geometry import Box
+from icd_pipeline.errors import IcdError
+from icd_pipeline.system.storage import redact
+from icd_pipeline.system.text import decode_text
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class Picture(_Entry):
+    id: str
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+    checksum: str | None = None  # ours, if the tool kept it
+
+
+class _Category(_Entry):
+    id: str
+    name: str
+
+
+class _Annotation(_Entry):
+    image_id: str
+    category_id: str
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    attributes: Any = None
+
+    def box(self) -> Box:
+        """The upright box around it: CVAT gives a turned one unturned, with its angle apart."""
+        x, y, width, height = self.bbox
+        degrees = self.attributes.get("rotation") if isinstance(self.attributes, Mapping) else 0
+        angle = math.radians(degrees) if isinstance(degrees, int | float) else 0
+        cos, sin = math.cos(angle), math.sin(angle)
+        across, down = abs(width * cos) + abs(height * sin), abs(width * sin) + abs(height * cos)
+        x, y = x + width / 2, y + height / 2
+        return x - across / 2, y - down / 2, x + across / 2, y + down / 2
+
+
+class _File(_Entry):
+    images: list[Picture]
+    annotations: list[_Annotation] = []  # FiftyOne leaves it out when no box is left
+    categories: list[_Category] = []
+
+
+class Reviewed(NamedTuple):
+    picture: Picture
+    boxes: list[tuple[str, Box]]  # each with its category's name
+
+
+def read_coco(path: Path) -> list[Reviewed]:
+    where = redact(str(path))
+    if not path.is_file():
+        raise IcdError(f"--labels takes a COCO file, and {where} is no file")
+    try:
+        coco = _File.model_validate_json(decode_text(path.read_bytes()))
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        place = ".".join(map(str, fault["loc"])) or "the file"
+        raise IcdError(f"{where} is not COCO JSON: {place}: {fault['msg']}") from None
+    names = {category.id: category.name for category in coco.categories}
+    reviewed = {picture.id: Reviewed(picture, []) for picture in coco.images}
+    if len(reviewed) < len(coco.images) or len(names) < len(coco.categories):
+        raise IcdError(f"{where} gives one id to two images, or to two categories")
+    if not reviewed:
+        raise IcdError(f"{where} lists no images")
+    for one in coco.annotations:
+        if one.image_id not in reviewed or one.category_id not in names:
+            raise IcdError(
+                f"{where} has a box of image {one.image_id} and category {one.category_id}, "
+                "and does not list them both"
+            )
+        reviewed[one.image_id].boxes.append((names[one.category_id], one.box()))
+    return list(reviewed.values())

@@ -1,0 +1,134 @@
+"""One run, from an open OUT to its summary."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from pathlib import Path
+
+from icd_pipeline.data.executors import local
+from icd_pipeline.data.executors.dispatch import Worker, dispatch
+from icd_pipeline.data.executors.ledger import Ledger, Share
+from icd_pipeline.data.executors.resume import sole_writer
+from icd_pipeline.data.executors.summary import DatasetSummary
+from icd_pipeline.data.executors.tasks import Job, Task
+from icd_pipeline.data.shards.manifest import Manifest
+from icd_pipeline.data.sources.pieces import Piece
+from icd_pipeline.errors import BadFile, IcdError
+from icd_pipeline.system.progress import progress_bar
+from icd_pipeline.system.storage import redact
+from icd_pipeline.system.threads import count_cores
+
+_FAILURES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Where a run's work is done."""
+
+    workers: int | None = None
+    ray: str | None = None  # a Ray cluster's address
+    share: Share = field(default_factory=Share)
+
+
+@dataclass
+class Plan:
+    job: Job
+    manifest: Manifest
+    files: Collection[str]
+    pieces: Callable[[Collection[tuple[str, int | None]]], Iterable[Piece | BadFile]]
+    light: bool  # runs no model and none of the user's code
+    expected_samples: int | None = None
+
+
+def run(plan: Plan, out: Path, machines: Machines) -> DatasetSummary:
+    started = time.perf_counter()
+    with sole_writer(out) if machines.share.world_size == 1 else nullcontext():
+        ledger = Ledger(out, plan.manifest, machines.share)
+        ledger.require(plan.files)
+        try:
+            done = _work(plan, ledger, machines)
+            if ledger.failures:
+                raise IcdError(_explain(ledger))
+        except BaseException:
+            with suppress(IcdError):  # the disk may be what failed
+                ledger.save_progress()
+            raise
+        complete = ledger.finish()
+    counts = ledger.counts()
+    if complete and not counts.samples:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.skipped.items())
+        raise IcdError(
+            f"no sample came through: {reasons}. The sidecars in {out} have the details."
+            if reasons
+            else "no sample came through: the source holds no images"
+        )
+    return DatasetSummary(
+        **dict(counts),
+        out=redact(str(out)),
+        complete=complete,
+        shards_made=ledger.made,
+        shards_kept=ledger.kept,
+        processed=done,
+        seconds=round(time.perf_counter() - started, 2),
+    )
+
+
+def _work(plan: Plan, ledger: Ledger, machines: Machines) -> int:
+    """Do the tasks that are due. Returns how many samples went through."""
+    done = 0
+    with ExitStack() as stack:
+        tasks = ledger.tasks(plan.pieces(ledger.known))
+        workers, tasks = hire(plan.job, tasks, machines, plan.light, stack)
+        total = None if ledger.finished or machines.share.world_size > 1 else plan.expected_samples
+        bar = stack.enter_context(progress_bar("samples", total))
+        for task, outcome in dispatch(tasks, workers, bar.update):
+            ledger.record(task, outcome)
+            if task.made is None and not isinstance(outcome, BadFile):
+                done += outcome.rows()
+            if task.piece.part is None and total is None:  # whole files: the rest will be alike
+                mine = -(-len(plan.files) // machines.share.world_size) - ledger.kept
+                bar.total = max(done * mine // max(ledger.made, 1), bar.n) or None
+            bar.set_postfix_str(f"{ledger.made + ledger.kept} shards", refresh=False)
+    return done
+
+
+def hire(
+    job: Job, tasks: Iterator[Task], machines: Machines, light: bool, stack: ExitStack
+) -> tuple[Sequence[Worker], Iterator[Task]]:
+    """Workers that end with the stack, and the tasks again, since a few are read to decide."""
+    workers: Sequence[Worker]
+    if machines.ray:
+        from icd_pipeline.data.executors.ray import start_actors
+
+        workers = stack.enter_context(start_actors(job, machines.ray, machines.workers, light))
+        return workers, tasks
+    cores = count_cores(machines.workers)
+    most = cores if light or machines.workers else local.fitting_gpus(cores)
+    first = list(islice(tasks, max(most, 2)))
+    if light and len(first) == 1 and first[0].piece.part is not None:
+        workers = [local.ThreadWorker(job)]
+    else:
+        workers = local.start_processes(job, min(most, len(first)))
+    for worker in workers:
+        stack.enter_context(closing(worker))
+    threads = cores // max(len(workers), 1)
+    return workers, (replace(task, threads=threads) for task in chain(_handing_over(first), tasks))
+
+
+def _handing_over(tasks: list[Task]) -> Iterator[Task]:
+    """Keep no task once it is given out: it may carry a shard's worth of images."""
+    while tasks:
+        yield tasks.pop(0)
+
+
+def _explain(ledger: Ledger) -> str:
+    faults = sorted({str(failure) for failure in ledger.failures})
+    if len(faults) > _FAILURES_SHOWN:
+        faults[_FAILURES_SHOWN:] = [f"and {len(faults) - _FAILURES_SHOWN:,} more"]
+    others = (
+        f"\nThe other {len(ledger.finished):,} shards are finished. Mend or remove what is "
+        "damaged, and run the same command again."
+    )
+    return "\n     ".join(faults) + (others if ledger.finished else "")

@@ -1,0 +1,74 @@
+"""COCO, in the layout that CVAT imports: images/SPLIT/ and annotations/instances_SPLIT.json."""
+
+import shutil
+import tempfile
+from itertools import count
+from typing import IO, Any
+
+from pydantic_core import to_json
+
+from icd_pipeline.data.corrections.shown import shown
+from icd_pipeline.data.export.samples import Export
+from icd_pipeline.data.shards.card import title
+from icd_pipeline.records import Detection, Mark, Row
+from icd_pipeline.system.storage import writing
+
+
+def write_coco(export: Export) -> None:
+    image_ids, box_ids = count(1), count(1)
+    for split in export.splits:
+        path = export.folder / f"annotations/instances_{split.split}.json"
+        # Both lists are streamed, so the second waits on disk until the first has ended.
+        with writing(path) as file, tempfile.TemporaryFile() as waiting:
+            file.write(b'{"images": [')
+            images, boxes = _Items(file), _Items(waiting)
+            for row, name in export.copy_images(split, f"images/{split.split}"):
+                image_id = next(image_ids)
+                images.add({"id": image_id, "file_name": name, **_image(row)})
+                for one in shown(row, export.recipe.captions):
+                    ids = {"id": next(box_ids), "image_id": image_id}
+                    category = export.class_of(one["concept"]) + 1
+                    boxes.add({**ids, "category_id": category, **_box(one)})
+                    export.summary.boxes += 1
+            file.write(b'\n],\n"annotations": [')
+            waiting.seek(0)
+            shutil.copyfileobj(waiting, file)
+            rest = {
+                "categories": [
+                    {"id": index + 1, "name": concept, "supercategory": ""}
+                    for concept, index in export.classes.items()
+                ],
+                "info": {"description": title(split.manifest)},
+                "licenses": [],
+            }
+            file.write(b"\n],\n" + to_json(rest).removeprefix(b"{") + b"\n")
+    export.summary.note = "Corrections come back with `icd caption DATASET OUT --labels FILE.json`."
+
+
+class _Items:
+    """The inside of a JSON list, one item a line."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._before = file, b"\n"
+
+    def add(self, item: dict[str, Any]) -> None:
+        self._file.write(self._before + to_json(item))
+        self._before = b",\n"
+
+
+def _image(row: Row) -> dict[str, Any]:
+    fields: Any = row
+    names = ("width", "height", "source", "source_key", "caption", "checksum")
+    return {name: fields[name] for name in names}
+
+
+def _box(one: Mark | Detection) -> dict[str, Any]:
+    x0, y0, x1, y1 = one["box"]
+    return {
+        "bbox": [x0, y0, x1 - x0, y1 - y0],
+        "area": (x1 - x0) * (y1 - y0),
+        "iscrowd": 0,
+        "segmentation": [],
+        "score": one.get("confidence", 1.0),
+        "detector": one.get("detector", "injected"),
+    }

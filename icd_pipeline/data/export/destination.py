@@ -1,0 +1,47 @@
+"""OUT of an export: never someone's files, and never half an export."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from icd_pipeline.data.executors.resume import sole_writer
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.sources.hub import PREFIX
+from icd_pipeline.data.sources.listing import list_source
+from icd_pipeline.errors import IcdError
+from icd_pipeline.system.storage import is_litter, is_url, redact, refuse_inside, walk
+
+_UNFINISHED = ".unfinished-export"
+
+
+def refuse_inside_inputs(out: Path, dataset: Dataset) -> None:
+    refuse_inside(out, dataset.path)
+    origin = dataset.manifest.source
+    folders = []
+    if origin.location and str(out).startswith(origin.root.removeprefix(PREFIX)):
+        with suppress(IcdError):  # a built dataset's source may be gone
+            listing = list_source(origin.location.removeprefix(PREFIX))
+            folders = [listing.root / name for name in listing.folders]
+    for folder in folders:
+        refuse_inside(out, folder)
+
+
+@contextmanager
+def empty_folder(out: Path) -> Iterator[Path]:
+    """Where to write. What is written appears in `out` once all of it is there."""
+    with sole_writer(out):
+        present = walk(out) if is_url(out) else out.iterdir()
+        if other := next((one.name for one in present if not is_litter(one.name)), None):
+            raise IcdError(f"{redact(str(out))} already holds {other}; give a new OUT")
+        if is_url(out):  # an object store cannot move a folder
+            yield out
+            return
+        unfinished = out / _UNFINISHED
+        shutil.rmtree(unfinished, ignore_errors=True)  # left by a run that was killed
+        try:
+            yield unfinished
+            for one in list(unfinished.iterdir()):
+                one.rename(out / one.name)
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)

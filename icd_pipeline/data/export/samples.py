@@ -1,0 +1,68 @@
+"""What every format is written from: a split's rows, and its images copied into place."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from tqdm import tqdm
+
+from icd_pipeline.data.export.portable import portable
+from icd_pipeline.data.export.summary import ExportSummary
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.sources.pieces import runs
+from icd_pipeline.errors import BadSample, IcdError
+from icd_pipeline.recipe import Recipe
+from icd_pipeline.records import Row
+from icd_pipeline.system.storage import writing
+
+_BATCH_SAMPLES = 64
+_BATCH_BYTES = 64 << 20
+
+
+@dataclass
+class Export:
+    splits: list[Dataset]  # those that hold a sample
+    recipe: Recipe
+    folder: Path
+    summary: ExportSummary
+    pool: Executor
+    bar: tqdm
+    classes: dict[str, int] = field(default_factory=dict)
+
+    def class_of(self, concept: str) -> int:
+        """The concept's number, from 0."""
+        return self.classes.setdefault(concept, len(self.classes))
+
+    def write(self, name: str, data: bytes) -> None:
+        with writing(self.folder / name) as file:
+            file.write(data)
+
+    def copy_images(
+        self, split: Dataset, folder: str, beside: Callable[[Row], None] | None = None
+    ) -> Iterator[tuple[Row, str]]:
+        """Each row with its image's file name. `beside` writes a row's other files, in a thread."""
+        copy = partial(self._copy, folder, split.manifest.kind == "build", beside)
+        for rows in runs(
+            split.rows(), _BATCH_SAMPLES, lambda row: row["length"] or 0, _BATCH_BYTES
+        ):
+            copied = self.pool.map(copy, rows, split.images(rows))
+            for row, (name, converted) in zip(rows, copied, strict=True):
+                self.summary.samples[split.split] += 1
+                self.summary.converted += converted
+                yield row, name
+            self.bar.update(len(rows))
+
+    def _copy(
+        self, folder: str, built: bool, beside: Callable[[Row], None] | None, row: Row, data: bytes
+    ) -> tuple[str, bool]:
+        try:
+            image, suffix = (data, "jpg") if built else portable(data)
+        except BadSample as error:
+            raise IcdError(f"cannot convert {row['source_key']}: {error}") from error
+        name = f"{row['key']}.{suffix}"
+        self.write(f"{folder}/{name}", image)
+        if beside:
+            beside(row)
+        return name, image is not data

@@ -1,0 +1,35 @@
+"""YOLO, as ultralytics lays it out: images/SPLIT/, labels/SPLIT/ and data.yaml."""
+
+import yaml
+
+from icd_pipeline.data.corrections.shown import shown
+from icd_pipeline.data.export.samples import Export
+from icd_pipeline.records import TEST, TRAIN, Row
+
+
+def write_yolo(export: Export) -> None:
+    for split in export.splits:
+        for row, _ in export.copy_images(split, f"images/{split.split}"):
+            lines = [
+                f"{export.class_of(one['concept'])} {_centre_and_size(one['box'], row)}\n"
+                for one in shown(row, export.recipe.captions)
+            ]
+            export.summary.boxes += len(lines)
+            export.write(f"labels/{split.split}/{row['key']}.txt", "".join(lines).encode())
+    held_out = TEST in export.summary.samples
+    if not held_out:  # ultralytics refuses a file with no `val`
+        export.summary.note = "There is no test split, so `val` in data.yaml is the training set."
+    # With no `path`, the folders are looked for beside the file, wherever it is moved.
+    data = {
+        "train": f"images/{TRAIN}",
+        "val": f"images/{TEST if held_out else TRAIN}",
+        "names": dict(enumerate(export.classes)),
+    }
+    export.write("data.yaml", yaml.safe_dump(data, sort_keys=False).encode())
+
+
+def _centre_and_size(box: list[int], row: Row) -> str:
+    x0, y0, x1, y1 = box
+    width, height = row["width"] or 1, row["height"] or 1
+    shares = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
+    return " ".join(f"{share:.7f}" for share in shares)

@@ -1,0 +1,1 @@
+"""What makes or checks one shard: build, annotate, recaption, mix and verify."""

@@ -1,0 +1,84 @@
+"""The drawn samples as the page's script wants them, with thumbnails, within a budget of bytes."""
+
+import base64
+from typing import Any, NamedTuple
+
+from jinja2.utils import htmlsafe_json_dumps
+
+from icd_pipeline.core import images
+from icd_pipeline.data.report.privacy import shareable, without_folders
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.shards.sidecar import shard_of
+from icd_pipeline.errors import BadSample, IcdError
+from icd_pipeline.records import Mark, Row
+
+GALLERY_BYTES = 17_000_000
+JPEG_BYTES = 11_000_000  # of those, before base64 adds a third
+LONGEST_SIDE = 512  # a faint watermark does not survive much less
+UNSAFE = "unsafe"
+
+
+class Gallery(NamedTuple):
+    samples: list[dict[str, Any]]
+    missing: int  # of the samples, those without a picture
+    fault: str  # why the first of those has none
+
+
+def fetch_gallery(dataset: Dataset, rows: list[Row]) -> Gallery:
+    pictures, faults = _thumbnails(dataset, rows)
+    samples, size = [], 0
+    for row in rows:
+        sample = _sample(row, pictures.get(row["key"]))
+        cost = len(htmlsafe_json_dumps(sample))
+        if size + cost <= GALLERY_BYTES:
+            samples.append(sample)
+            size += cost
+    roots = dataset.path, dataset.manifest.source.root
+    fault = without_folders(faults[0], roots) if faults else ""
+    return Gallery(samples, sum(not one["picture"] for one in samples), fault)
+
+
+def _thumbnails(dataset: Dataset, rows: list[Row]) -> tuple[dict[str, str], list[str]]:
+    pictures, faults = {}, []
+    given_up = set()
+    for row in sorted(rows, key=lambda row: row["key"]):  # one pass over a streamed source
+        if shard_of(row["key"]) in given_up:
+            continue
+        try:
+            pictures[row["key"]] = _thumbnail(dataset.images([row])[0], JPEG_BYTES // len(rows))
+        except (IcdError, BadSample, OSError) as error:
+            faults.append(str(error))
+            if row["offset"] is None:  # each further try would search the whole file again
+                given_up.add(shard_of(row["key"]))
+    return pictures, faults
+
+
+def _thumbnail(data: bytes, most_bytes: int) -> str:
+    pixels, _ = images.decode(data, at_least=LONGEST_SIDE)
+    width, height = images.size_of(pixels)
+    scale = min(1, LONGEST_SIDE / max(width, height))
+    while True:
+        small = images.resize(pixels, (max(1, round(width * scale)), max(1, round(height * scale))))
+        if len(jpeg := images.encode_jpeg(small, 78)) <= most_bytes:
+            return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
+        scale *= 0.85
+
+
+def _sample(row: Row, picture: str | None) -> dict[str, Any]:
+    marks: list[Mark] = [*row["injected"], *row["detections"]]
+    return {
+        "key": row["key"],
+        "origin": origin(row["source"], row["source_key"]),
+        "split": row["split"],
+        "width": row["width"],
+        "height": row["height"],
+        "caption": shareable(row["caption"]),
+        "marks": marks,  # an injected one has no detector and no confidence
+        # At any confidence: a detection just below the threshold may well be right.
+        "unsafe": any(mark["concept"] == UNSAFE for mark in marks),
+        "picture": picture,
+    }
+
+
+def origin(source: str, source_key: str) -> str:
+    return " · ".join(map(without_folders, dict.fromkeys([source, source_key])))

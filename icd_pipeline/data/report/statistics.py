@@ -1,0 +1,113 @@
+"""Counts over every row, added up batch by batch in memory that does not grow with the rows."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from icd_pipeline.data.report.batches import Batch
+from icd_pipeline.data.report.domains import Domains
+from icd_pipeline.data.report.lengths import Lengths
+from icd_pipeline.data.report.mentions import Mentions
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.erasure.training.settings import TrainSettings
+
+# The slider's positions. A histogram's bin i holds the confidences from STOPS[i] to the next.
+STOPS = np.arange(101) / 100
+SKIPPED_EXAMPLES = 5
+
+Histogram = NDArray[np.int64]
+
+
+def _empty_histogram() -> Histogram:
+    return np.zeros(len(STOPS), np.int64)
+
+
+def _histogram(confidences: NDArray[np.float64]) -> Histogram:
+    bins = STOPS.searchsorted(confidences[confidences >= 0], "right") - 1
+    return np.bincount(bins, minlength=len(STOPS))
+
+
+@dataclass
+class Cuts:
+    """Training prompts that are over the tokenizer's limit."""
+
+    shortened: int = 0
+    lose_cells: int = 0
+
+
+@dataclass
+class ConceptStatistics:
+    key: str
+    name: str
+    threshold: float
+    mentions: Mentions
+    cells: NDArray[np.int64]  # how many prompts name each
+    labelled: int = 0
+    in_training: int = 0
+    implicit: int = 0
+    injected: int = 0
+    cuts: Cuts = field(default_factory=Cuts)
+    # Of each image's highest confidence.
+    best_if_injected: Histogram = field(default_factory=_empty_histogram)
+    best_otherwise: Histogram = field(default_factory=_empty_histogram)
+    by_detector: dict[str, Histogram] = field(default_factory=lambda: defaultdict(_empty_histogram))
+
+    def add(self, batch: Batch, index: int) -> None:
+        labelled, injected, best = batch.labelled[index], batch.injected[index], batch.best[index]
+        self.labelled += int(labelled.sum())
+        self.in_training += int((labelled & batch.training).sum())
+        self.implicit += int((~self.mentions.within(batch.captions.filter(labelled))).sum())
+        self.injected += int(injected.sum())
+        cells = batch.cells.fields.field("indices").filter(batch.cells.concept == index).flatten()
+        self.cells += np.bincount(cells.to_numpy(), minlength=len(self.cells))
+        self.best_if_injected += _histogram(best[injected])
+        self.best_otherwise += _histogram(best[~injected])
+        for detector, own in batch.best_by_detector.items():
+            if (counts := _histogram(own[index])).any():
+                self.by_detector[detector] += counts
+
+
+class Statistics:
+    def __init__(self, dataset: Dataset, words: Mapping[str, Sequence[str]]) -> None:
+        settings = dataset.captions
+        self.concepts = [
+            ConceptStatistics(
+                key,
+                settings.name(key),
+                settings.threshold_for(key),
+                Mentions(key, settings.name(key), words.get(key, ())),
+                np.zeros(settings.grid.cells, np.int64),
+            )
+            for key in filter(settings.wants, dataset.manifest.counts.concepts)
+        ]
+        self.labelled = 0  # samples with any concept
+        self.cuts = Cuts()
+        self.domains = Domains()
+        self.skipped: dict[str, list[dict[str, str]]] = defaultdict(list)  # examples, by reason
+        training = TrainSettings.model_validate(dataset.manifest.recipe.get("train", {}))
+        self.caption_floor = training.caption_floor
+        self._lengths = Lengths([one.name for one in self.concepts], self.caption_floor)
+
+    def add(self, batch: Batch) -> None:
+        self.labelled += int(batch.labelled.any(axis=0).sum())
+        for index, concept in enumerate(self.concepts):
+            concept.add(batch, index)
+        self.domains.add(batch.table["metadata"].combine_chunks(), batch.labelled)
+        over, lose_cells = self._lengths.cuts(
+            batch.captions.filter(batch.training), batch.cell_counts[:, batch.training]
+        )
+        for line, cuts in enumerate([*(one.cuts for one in self.concepts), self.cuts]):
+            cuts.shortened += int(over[line].sum())
+            cuts.lose_cells += int(lose_cells[line].sum())
+
+    def add_skipped(self, table: pa.Table) -> None:
+        table = table.select(["status", "source", "source_key", "error_message"])
+        for reason in table["status"].unique().to_pylist():
+            wanted = SKIPPED_EXAMPLES - len(self.skipped[reason])
+            own = table.filter(pc.equal(table["status"], reason))
+            self.skipped[reason] += own.slice(0, wanted).to_pylist()

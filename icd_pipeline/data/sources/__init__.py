@@ -1,0 +1,1 @@
+"""Read what users have: tars, folders, tables and Hugging Face datasets."""

@@ -1,0 +1,190 @@
+"""A sample before it is read: where its parts lie. Every kind of source comes down to these."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from pydantic_core import from_json
+
+from icd_pipeline.core.settings import unknown
+from icd_pipeline.data.sources.columns import CAPTION_COLUMNS, CAPTION_SUFFIXES, find_column
+from icd_pipeline.data.sources.settings import SourceSettings
+from icd_pipeline.errors import BadFile, BadSample, IcdError
+from icd_pipeline.records import TEST, Sample
+from icd_pipeline.system.text import decode_text
+
+MAX_MEMBER_BYTES = 512 << 20
+MAX_FIELDS_BYTES = 16 << 20
+MAX_CAPTION_CHARACTERS = 100_000
+
+_OUR_FIELDS = {"source_key", "caption", "prompt", "detections", "injected", "cells", "metadata"}
+# Scrapers cut captions in the middle of an emoji, and JSON then holds half of it.
+_ESCAPES = re.compile(
+    r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE | re.ASCII
+)
+
+
+class Span(NamedTuple):
+    """Bytes in a file below the source's root."""
+
+    file: str
+    offset: int
+    size: int  # -1 if the file is missing
+
+
+Part = Span | bytes
+
+
+@dataclass(slots=True)
+class Entry:
+    source: str
+    key: str
+    image: Part | None = None
+    caption: Part | None = None
+    json: Part | None = None
+    labels: dict[str, Part] = field(default_factory=dict)  # other small text members, by suffix
+    fields: dict[str, Any] = field(default_factory=dict)  # a table's row
+    problem: BadSample | None = None
+
+    def carried_bytes(self) -> int:
+        return len(self.image) if isinstance(self.image, bytes) else 0
+
+
+class SpanReader:
+    """Keeps the last file open, since neighbouring spans mostly share one."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._name: str | None = None
+        self._file: BinaryIO | None = None
+
+    def read(self, part: Part, limit: int = MAX_MEMBER_BYTES) -> bytes:
+        size = len(part) if isinstance(part, bytes) else part.size
+        if size > limit:
+            raise BadSample("too_large", f"a part has {size:,} bytes; the limit is {limit:,}")
+        if isinstance(part, bytes):
+            return part
+        if size < 0:
+            raise BadSample("missing_file", f"{printable(part.file)} does not exist")
+        try:
+            if self._file is None or self._name != part.file:
+                self.close()
+                self._file, self._name = (self.root / part.file).open("rb"), part.file
+            self._file.seek(part.offset)
+            return self._file.read(size)
+        except OSError as error:  # not the sample's fault, so a later run should try it again
+            raise BadFile(f"cannot read {printable(part.file)}: {error}") from error
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+
+def printable(name: str) -> str:
+    """A file name as valid text, even if its bytes are not UTF-8."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def parse_json(text: str) -> Any:
+    return from_json(_ESCAPES.sub(lambda found: found[1] or "\ufffd", text))
+
+
+def load(entries: Iterable[Entry], root: Path, settings: SourceSettings) -> Iterator[Sample]:
+    """Read each entry's parts. A bad one becomes a sample that carries its reason."""
+    reader = SpanReader(root)
+    try:
+        for entry in entries:
+            sample = Sample(printable(entry.source), printable(entry.key))
+            try:
+                _read_words(sample, entry, reader, settings)
+                _read_image(sample, entry, reader)
+            except BadSample as error:
+                sample.status, sample.error_message = error.status, error.detail
+            yield sample
+    finally:
+        reader.close()
+
+
+def _read_image(sample: Sample, entry: Entry, reader: SpanReader) -> None:
+    if entry.problem:
+        raise entry.problem
+    if entry.image is None:
+        raise BadSample("no_image", "the sample has no image")
+    sample.image = reader.read(entry.image)
+    if isinstance(entry.image, Span) and entry.image.file == sample.source:
+        sample.offset = entry.image.offset
+
+
+def require_captions(entries: Iterable[Entry], root: Path, chosen: str) -> None:
+    """Refuse a caption column that no entry has, or caption files would stand in for it."""
+    known: dict[str, Any] = {}
+    with closing(SpanReader(root)) as reader:
+        for entry in entries:
+            with suppress(BadSample):
+                known |= _fields(entry, reader)
+            if entry.caption is not None:  # by any of its names
+                known |= dict.fromkeys(CAPTION_SUFFIXES)
+            if find_column(known, chosen, ()) or known.keys() >= _OUR_FIELDS:
+                return
+    raise IcdError(unknown("caption column", chosen, list(known)))
+
+
+def _text(part: Part, reader: SpanReader) -> str:
+    return decode_text(reader.read(part, MAX_FIELDS_BYTES)).rstrip("\r\n")
+
+
+def _fields(entry: Entry, reader: SpanReader) -> dict[str, Any]:
+    fields: dict[str, Any] = {suffix: _text(part, reader) for suffix, part in entry.labels.items()}
+    if entry.json is not None:
+        fields |= _json_fields(_text(entry.json, reader))
+    return fields | entry.fields
+
+
+def _read_words(sample: Sample, entry: Entry, reader: SpanReader, settings: SourceSettings) -> None:
+    fields = _fields(entry, reader)
+    if fields.keys() >= _OUR_FIELDS:
+        _inherit(sample, fields)
+        return
+    column = find_column(fields, settings.caption_column, CAPTION_COLUMNS)
+    caption = _as_caption(fields[column]) if column else ""
+    # A caption file wins over a field that nobody asked for by name, but not over a table's.
+    asked_for = column and (settings.caption_column or (caption and column in entry.fields))
+    if entry.caption is not None and not asked_for:
+        caption = _text(entry.caption, reader) or caption
+    if column and fields[column] in (caption, None):
+        del fields[column]
+    sample.caption, sample.metadata = caption[:MAX_CAPTION_CHARACTERS], fields
+    if len(caption) > MAX_CAPTION_CHARACTERS:
+        raise BadSample(
+            "caption_too_long",
+            f"{len(caption):,} characters; the limit is {MAX_CAPTION_CHARACTERS:,}",
+        )
+
+
+def _json_fields(text: str) -> dict[str, Any]:
+    try:
+        value = parse_json(text) if text.strip() else {}
+    except ValueError as error:
+        raise BadSample("unreadable_metadata", f"its JSON is damaged: {error}") from error
+    return value if isinstance(value, dict) else {"json": value}
+
+
+def _as_caption(value: Any) -> str:
+    if isinstance(value, list):
+        return _as_caption(value[0]) if value else ""
+    if isinstance(value, bytes):
+        return decode_text(value)
+    return "" if value is None or value != value else str(value)  # pandas writes a gap as NaN
+
+
+def _inherit(sample: Sample, row: dict[str, Any]) -> None:
+    """One of our own samples: its KEY.txt is a prompt, and the caption lies in the row."""
+    sample.built = True
+    sample.held_out = row.get("split") == TEST
+    sample.caption = row["caption"]
+    sample.metadata = parse_json(row["metadata"])
+    sample.injected, sample.detections = row["injected"], row["detections"]

@@ -1,0 +1,1 @@
+"""Fitting a detector for a concept, and scoring any detector against labels."""

@@ -1,0 +1,162 @@
+"""Training batches: windows on the examples, with marks drawn in, and the maps to learn."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+
+import cv2
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+from icd_pipeline.core.images import encode_jpeg, resize, size_of
+from icd_pipeline.detector_training.fit.examples import SURE, Boxes, Example, Suspect, as_boxes
+from icd_pipeline.detector_training.fit.settings import FitSettings
+from icd_pipeline.detectors.heatmap.model_file import MULTIPLE, STRIDE, zoom
+from icd_pipeline.inject import Injector
+from icd_pipeline.records import Pixels, derive_seed
+
+Maps = NDArray[np.float32]
+WINDOW = 256
+OVERLAP = 0.03  # the weight of saying that one concept's mark is not another's too, as it may be
+SUSPECT_SHARE = 0.2  # of the windows, once there are SUSPECTS_ENOUGH to choose from
+SUSPECTS_ENOUGH = 200
+MAX_SHARE = 0.9  # an injector that marks every image would leave no clean ones to learn from
+
+
+@dataclass
+class Batches:
+    """Batch `step` is a function of the seed, the step and the suspects."""
+
+    sources: Sequence[Sequence[Example]]
+    injectors: Mapping[str, Injector]
+    settings: FitSettings
+    seed: int
+    suspects: Sequence[Suspect] = ()
+
+    def __len__(self) -> int:
+        return self.settings.steps
+
+    def __getitem__(self, step: int) -> list[np.ndarray]:
+        """Pixels, and for each concept the share of each map pixel under a box, and its weight."""
+        rng = Random(derive_seed(self.seed, "fit", step))
+        # Small windows hold more marks for their cost; large ones show the network the middle
+        # of an image, far from any border.
+        usual = min(WINDOW, self.settings.size)
+        side = min(usual * 1.5, self.settings.size) if step % 4 == 3 else usual
+        count = math.ceil(self.settings.batch_size * (usual / side) ** 2)
+        windows = [
+            self._window(*self._subject(rng), int(side) // MULTIPLE * MULTIPLE, rng)
+            for _ in range(count)
+        ]
+        return [np.stack(part) for part in zip(*windows, strict=True)]
+
+    def _subject(self, rng: Random) -> tuple[Example, Sequence[float]]:
+        """An example, perhaps with marks drawn in, and the box that a window is to show."""
+        if rng.random() < SUSPECT_SHARE * min(1, len(self.suspects) / SUSPECTS_ENOUGH):
+            [suspect] = rng.choices(self.suspects, [one.strength + 0.1 for one in self.suspects])
+            return suspect.example, suspect.box
+        [source] = rng.choices(self.sources, [one.weight for one in self.settings.sources])
+        example = rng.choice(source)
+        eagerness = 0.3 if example.is_marked() else 1
+        drawing = {
+            concept: injector
+            for concept, injector in self.injectors.items()
+            if rng.random() < min(injector.share, MAX_SHARE) * eagerness
+        }
+        if drawing:
+            bare, example = example.pixels, example.with_marks(drawing, rng)
+            if rng.random() < 0.3:  # injectors see to it that a mark shows; the web does not
+                strength = rng.uniform(0.45, 1)
+                cv2.addWeighted(example.pixels, strength, bare, 1 - strength, 0, example.pixels)
+        return example, _focus(example, rng)
+
+    def _window(
+        self, example: Example, focus: Sequence[float], side: int, rng: Random
+    ) -> tuple[Pixels, Maps, Maps]:
+        scale = zoom(size_of(example.pixels), self.settings.size)
+        matrix = _choose_view(example.pixels, focus, scale, side, rng)
+        pixels = _render(example.pixels, matrix, side, rng)
+
+        real = np.stack([_cover(boxes, matrix, side) for boxes in example.boxes.values()])
+        drawn = np.stack(
+            [_cover(example.injected.get(name), matrix, side) for name in example.boxes]
+        )
+        weights = np.stack([np.full_like(real[0], trust) for trust in example.trust.values()])
+        targets = np.maximum(real, drawn)
+        weights = np.where((drawn.max(0) > 0) & (targets == 0), weights * OVERLAP, weights)
+        return pixels, targets, np.where(drawn > 0, np.float32(SURE), weights)
+
+
+def _focus(example: Example, rng: Random) -> list[float]:
+    """What the window is to show part of: mostly a box, and a real one before a drawn one."""
+    groups = [(boxes, 6 * example.trust[name] ** 2) for name, boxes in example.boxes.items()]
+    groups += [(boxes, 2) for boxes in example.injected.values()]
+    groups += [(as_boxes([(0, 0, *size_of(example.pixels))]), 0.5)]
+    chosen = rng.choices(*zip(*[group for group in groups if len(group[0])], strict=True))[0]
+    return rng.choice(chosen.tolist())
+
+
+def _choose_view(
+    pixels: Pixels, focus: Sequence[float], scale: float, side: int, rng: Random
+) -> NDArray[np.float64]:
+    """The affine map from the image to a window, turned, mirrored and scaled at random."""
+    if scale > 1 and rng.random() < 0.3:  # a small image also stands in for large, sharp ones
+        scale **= 0.3
+    scale *= math.exp(rng.triangular(-0.45, 0.35, 0))
+    stretch = math.exp(rng.gauss(0, 0.08))
+    scales = np.array([scale * stretch, scale / stretch])
+    size, half = np.array(size_of(pixels)), side / 2 / scales
+    x0, y0, x1, y1 = focus
+    centre = np.array([rng.uniform(x0, x1), rng.uniform(y0, y1)])
+    centre += half * [rng.uniform(-0.7, 0.7), rng.uniform(-0.7, 0.7)]
+    centre = centre.clip(np.minimum(half, size - half), np.maximum(half, size - half))
+
+    angle = math.radians(rng.uniform(-7, 7) if rng.random() < 0.25 else 0)
+    angle += math.pi / 2 * (rng.randrange(4) if rng.random() < 0.12 else 0)
+    cos, sin = math.cos(angle), math.sin(angle)
+    linear = np.array([[cos, -sin], [sin, cos]]) * scales * [-1 if rng.random() < 0.25 else 1, 1]
+    return np.column_stack([linear, side / 2 - linear @ centre])
+
+
+def _render(pixels: Pixels, matrix: NDArray[np.float64], side: int, rng: Random) -> Pixels:
+    """The window, as if it had been saved at a lower resolution and then enlarged."""
+    scale = math.sqrt(abs(np.linalg.det(matrix[:, :2])))
+    shrink = max(1, scale * rng.uniform(0.7, 1.05)) * (
+        rng.uniform(1, 1.6) if rng.random() < 0.1 else 1
+    )
+    stored = round(side / shrink)
+    matrix = matrix * stored / side
+    matrix[:, 2] += matrix[:, :2].sum(1) / 2 - 0.5  # OpenCV counts from the pixels' centres
+    border = [rng.choice([0, 255, rng.randrange(256)])] * 3
+    window: np.ndarray = cv2.warpAffine(pixels, matrix, (stored, stored), borderValue=border)
+    if rng.random() < 0.65:
+        window = _recolour(window, rng)
+    if rng.random() < 0.8:
+        window = simplejpeg.decode_jpeg(encode_jpeg(window, round(rng.triangular(45, 98, 90))))
+    return resize(window, (side, side))
+
+
+def _recolour(window: np.ndarray, rng: Random) -> np.ndarray:
+    curve = np.linspace(0, 1, 256)[:, None] ** math.exp(rng.gauss(0, 0.22))
+    gains = [rng.gauss(1, 0.04) for _ in range(3)]
+    curve = (curve * rng.triangular(0.55, 1.25, 1) + rng.gauss(0, 0.04)) * gains
+    window = cv2.LUT(window, (curve.clip(0, 1) * 255).round().astype(np.uint8)[None])
+    if rng.random() < 0.15:  # so that a mark is not known by its colours alone
+        window = cv2.transform(window, np.eye(3)[rng.choices(range(3), k=3)])
+    return window
+
+
+def _cover(boxes: Boxes | None, matrix: NDArray[np.float64], side: int) -> Maps:
+    """The share of each pixel of the window's heat map that lies under a box."""
+    if boxes is None or not len(boxes):
+        return np.zeros((side // STRIDE, side // STRIDE), np.float32)
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2 @ matrix[:, :2].T + matrix[:, 2]
+    # A turned box's corners overstate what it holds, and its inner ellipse understates it.
+    reach = np.abs(matrix[:, :2]) * (boxes[:, None, 2:] - boxes[:, None, :2]) / 2
+    halves = (reach.sum(2) + np.linalg.norm(reach, axis=2)) / 2
+    starts = np.arange(side // STRIDE)
+    low, high = (centres - halves)[..., None] / STRIDE, (centres + halves)[..., None] / STRIDE
+    share = ((high - starts).clip(0, 1) - (low - starts).clip(0, 1)).astype(np.float32)
+    return np.minimum(share[:, 1].T @ share[:, 0], 1)

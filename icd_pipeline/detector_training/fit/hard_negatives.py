@@ -1,0 +1,37 @@
+"""Where the network, part-way through a fit, sees something that is not there."""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+
+import torch
+
+from icd_pipeline.core.images import resize, size_of
+from icd_pipeline.detector_training.fit.examples import SURE, Example, Suspect
+from icd_pipeline.detectors.common.regions import find_regions, to_image
+from icd_pipeline.detectors.heatmap.model_file import input_size, zoom
+from icd_pipeline.detectors.heatmap.network import HeatmapNetwork
+
+SEARCHED = 4000  # images, at most
+LEVEL = -0.5  # logits
+
+
+@torch.no_grad()
+def find_suspects(
+    network: HeatmapNetwork,
+    examples: Sequence[Example],
+    size: int,
+    rng: Random,
+    most: int = SEARCHED,
+) -> Iterator[Suspect]:
+    """False alarms are too rare for random windows to meet them often."""
+    for example in rng.sample(examples, min(len(examples), most, SEARCHED)):
+        image = size_of(example.pixels)
+        # Another scale each time brings up other mistakes.
+        seen = zoom(image, size) * (image[0] * image[1]) ** 0.5 * rng.uniform(0.6, 1.1)
+        pixels = torch.tensor(resize(example.pixels, input_size(image, max(1, round(seen)))))
+        maps = network(pixels[None].to(network.head.weight.device))[0].float().cpu().numpy()
+        for logits, (concept, boxes) in zip(maps, example.boxes.items(), strict=True):
+            for region in find_regions(logits, LEVEL) if example.trust[concept] == SURE else []:
+                box = to_image(region.box, logits, image)
+                if not ((boxes[:, :2] < box[2:]) & (boxes[:, 2:] > box[:2])).all(1).any():
+                    yield Suspect(example, box, region.peak - LEVEL)

@@ -1,0 +1,91 @@
+"""The recipe's `benchmark` section."""
+
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from icd_pipeline.core.settings import RecipePath, Settings, unknown
+
+BASE = "base"
+USUAL = (BASE, "plain", "negative-prompt", "drop", "mask", "geom-erasing")
+
+
+class Entry(Settings):
+    """One row of the table. A method's name alone will do."""
+
+    name: str = Field(min_length=1)
+    method: str | None = Field(default=None, description="built in, or module:Class; else `name`")
+    options: dict[str, Any] = Field(default={}, description="the method's own fields")
+    set: dict[str, Any] = Field(default={}, description="recipe fields, as with --set")
+    seeds: list[NonNegativeInt] | None = Field(default=None, min_length=1)
+
+    after: str | None = Field(default=None, description="starts from that row's model")
+    model: str | None = Field(default=None, description="starts from this model")
+    images: RecipePath | None = Field(default=None, description="drawn already; only measured")
+    dataset: str | None = Field(default=None, description="trains on this dataset")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _one_start(self) -> Self:
+        if sum(one is not None for one in (self.after, self.model, self.images)) > 1:
+            raise ValueError("give only one of `after`, `model` and `images`")
+        if self.images and (self.method or self.dataset or self.seeds):
+            raise ValueError("`images` are only measured, so they take no method, dataset or seeds")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return self.method or (BASE if self.model or self.images else self.name)
+
+
+class BenchmarkSettings(Settings):
+    methods: list[Entry] = Field(
+        default_factory=lambda: [Entry(name=one) for one in USUAL], min_length=1
+    )
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    prompts: RecipePath | None = Field(default=None, description="else the test split's captions")
+    reference: str | None = Field(default=None, description="else the test split's images")
+    # "Removed" is the share of the way from the first of these rows' ICR to the second's, or to 0.
+    before: str | None = None
+    clean: str | None = None
+    implicitness: list[str] | None = Field(default=None, description="rows; else `before`")
+    sheet_images: PositiveInt = 8
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names: list[str] = []
+        for entry in self.methods:
+            if entry.name in names:
+                raise ValueError(f"two methods are called {entry.name!r}; give one another `name`")
+            if entry.after and entry.after not in names:
+                raise ValueError(f"`after`: {unknown('earlier method', entry.after, names)}")
+            names.append(entry.name)
+        for name in filter(None, (self.before, self.clean, *(self.implicitness or ()))):
+            if name not in names:
+                raise ValueError(unknown("method", name, names))
+        drawn = {entry.name for entry in self.methods if entry.images}
+        if needed := drawn & {*(self.implicitness or ()), *(one.after for one in self.methods)}:
+            raise ValueError(f"{min(needed)!r} is a folder of images, and has no model")
+        return self
+
+    @property
+    def untreated(self) -> str | None:
+        return self.before or next((one.name for one in self.methods if one.name == BASE), None)
+
+    def narrowed(self, names: list[str]) -> dict[str, Any]:
+        """The section with these rows alone, and those that they start from; new ones go last."""
+        wanted = set(names)
+        for entry in reversed(self.methods):
+            if entry.name in wanted and entry.after:
+                wanted.add(entry.after)
+        known = [entry.name for entry in self.methods]
+        kept = [entry for entry in self.methods if entry.name in wanted]
+        fields = dict(self) | {"methods": [*kept, *(one for one in names if one not in known)]}
+        fields |= {key: None for key in ("before", "clean") if fields[key] not in wanted}
+        if self.implicitness:
+            fields["implicitness"] = [one for one in self.implicitness if one in wanted]
+        return fields

@@ -1,0 +1,1 @@
+"""The erasure methods that a benchmark compares: ours and the baselines."""

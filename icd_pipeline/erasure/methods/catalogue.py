@@ -1,0 +1,100 @@
+"""The built-in methods. Most are the usual trainer and sampler with a few settings changed."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import PositiveInt, ValidationError
+from safetensors.torch import load_file
+
+from icd_pipeline.core.settings import unknown
+from icd_pipeline.erasure.benchmark.settings import Entry
+from icd_pipeline.erasure.methods.esd import Esd
+from icd_pipeline.erasure.methods.fmn import ForgetMeNot
+from icd_pipeline.erasure.methods.method import NO_ERASURE, FineTune, Method, Trial
+from icd_pipeline.erasure.methods.sld import PRESETS, SafeLatentDiffusion
+from icd_pipeline.erasure.models.family import Family
+from icd_pipeline.erasure.models.loading import quietly
+from icd_pipeline.erasure.models.record import Erased, RunRecord
+from icd_pipeline.erasure.training.export import NEGATIVE
+from icd_pipeline.errors import IcdError
+from icd_pipeline.recipe import Recipe
+from icd_pipeline.system.plugins import find_class
+
+
+class NegativePrompt(Method):
+    def overrides(self, recipe: Recipe, concepts: list[str]) -> dict[str, Any]:
+        words = [recipe.generate.negative_prompt, *map(recipe.captions.name, concepts)]
+        return {"generate.negative_prompt": ", ".join(filter(None, words))}
+
+
+class RepeatedName(FineTune):
+    """The control for location tokens: as long a suffix, which says nothing of where."""
+
+    times: PositiveInt = 20
+
+    def overrides(self, recipe: Recipe, concepts: list[str]) -> dict[str, Any]:
+        names = {one: " ".join([recipe.captions.name(one)] * self.times) for one in concepts}
+        return {"captions.names": recipe.captions.names | names}
+
+
+class NegativeEmbedding(Method):
+    """An erased model's exported embedding in place of our negative prompt, as a UI uses it."""
+
+    def prepare(self, trial: Trial, family: Family, record: RunRecord | None) -> RunRecord | None:
+        path, token = Path(trial.model) / NEGATIVE, "icd-negative"
+        if not path.is_file():
+            raise IcdError(f"{trial.model} has no {NEGATIVE}; put this method `after` an erasure")
+        vectors = load_file(path)
+        parts = zip(family.embedding_keys, family.tokenizers, family.encoders, strict=True)
+        with quietly():
+            for key, tokenizer, encoder in parts:
+                family.pipeline.load_textual_inversion(vectors[key], token, tokenizer, encoder)
+        spelled = family.pipeline.maybe_convert_prompt(token, family.tokenizers[0])
+        return RunRecord(identity={}, concepts={token: Erased(name=spelled)})
+
+
+class Preset(NamedTuple):
+    kind: type[Method]
+    overrides: dict[str, Any] = {}
+    options: dict[str, Any] = {}
+
+
+_NAME_ONLY = {"train.location": False, "train.reweight": False}
+# The recipe's layers, learning rate and mix are meant for the UNet.
+_EMBEDDINGS_ALONE = {"train.mode": "model"} | dict.fromkeys(
+    ("train.trainable", "train.learning_rate", "train.marked_share")
+)
+METHODS = {
+    "base": Preset(Method),
+    "plain": Preset(FineTune, NO_ERASURE),
+    "negative-prompt": Preset(NegativePrompt),
+    **{f"sld-{name}": Preset(SafeLatentDiffusion, {}, own) for name, own in PRESETS.items()},
+    "esd-x": Preset(Esd, {}, {"layers": "x"}),
+    "esd-u": Preset(Esd, {}, {"layers": "u"}),
+    "fmn": Preset(ForgetMeNot),
+    "drop": Preset(FineTune, NO_ERASURE | {"train.marked_share": 0}),
+    "mask": Preset(FineTune, NO_ERASURE | {"train.reweight": True, "train.inside_weight": 0}),
+    "geom-erasing": Preset(FineTune),
+    "all-steps": Preset(
+        FineTune, {"generate.negative_window": 1, "generate.negative_cells": "all"}
+    ),
+    "model-removal": Preset(FineTune, _EMBEDDINGS_ALONE),
+    "name-only": Preset(FineTune, _NAME_ONLY),
+    "name-and-location": Preset(FineTune, {"train.reweight": False}),
+    "repeated-name": Preset(RepeatedName, _NAME_ONLY),
+    "negative-embedding": Preset(NegativeEmbedding),
+}
+
+
+def find_method(entry: Entry) -> tuple[Method, dict[str, Any]]:
+    """The entry's method, and the recipe fields that its name stands for."""
+    if entry.kind not in METHODS and ":" not in entry.kind:
+        raise IcdError(unknown("method", entry.kind, list(METHODS)))
+    try:
+        preset = METHODS.get(entry.kind) or Preset(find_class(entry.kind, {}, Method))
+        return preset.kind.model_validate(preset.options | entry.options), preset.overrides
+    except ValidationError as error:
+        faults = (" ".join([*map(str, one["loc"]), one["msg"]]) for one in error.errors())
+        raise IcdError(f"the options of {entry.name}: {'; '.join(faults)}") from None
+    except ValueError as error:
+        raise IcdError(str(error)) from None

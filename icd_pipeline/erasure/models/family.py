@@ -1,0 +1,135 @@
+"""What the trainer and the sampler ask of a model.
+
+The methods here are those of a latent UNet with one CLIP encoder. A family is a subclass, in a
+file of this package, that overrides what it does otherwise; `loading` finds it there.
+"""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from icd_pipeline.core.geometry import Size, View
+from icd_pipeline.records import Pixels
+
+Text = dict[str, Tensor]  # encoded prompts; every tensor has the batch first
+
+
+class Snippets(NamedTuple):
+    """What a model card's code needs to say in this family's way."""
+
+    after_window: str  # gives a stock pipeline's `tensors` the prompt with no negative one
+    after_tokens: str = ""  # follows the loading of embeddings
+
+
+class Family:
+    title: ClassVar[str]
+    pipeline_class: ClassVar[Any]
+    snippets: ClassVar[Snippets]
+    # What names each text encoder's vectors in ComfyUI's and AUTOMATIC1111's embedding files.
+    embedding_keys: ClassVar[tuple[str, ...]] = ("emb_params",)
+    encoder_suffixes: ClassVar[tuple[str, ...]] = ("",)
+    has_latents: ClassVar[bool] = True  # False: it denoises pixels
+    # By what trains. Those of diffusers' example scripts, and between them for cross-attention.
+    learning_rates: ClassVar[dict[str, float]] = {
+        "unet": 1e-5,
+        "cross_attention": 5e-5,
+        "lora": 1e-4,
+    }
+    sampling_steps: ClassVar[int] = 50
+    guidance: ClassVar[float] = 7.5
+
+    def __init__(self, pipeline: Any) -> None:
+        self.pipeline = pipeline
+        self.unet, self.vae = pipeline.unet, pipeline.vae
+        self.tokenizers = [getattr(pipeline, f"tokenizer{end}") for end in self.encoder_suffixes]
+        self.encoders = [getattr(pipeline, f"text_encoder{end}") for end in self.encoder_suffixes]
+        for network in (self.unet, self.vae, *self.encoders):
+            network.requires_grad_(False).eval()
+
+    @classmethod
+    def runs(cls, pipeline: Any) -> bool:
+        return type(pipeline) is cls.pipeline_class
+
+    @classmethod
+    def reads(cls, tensor_names: Collection[str]) -> bool:
+        """Whether a single-file checkpoint with these tensors is of this family."""
+        return False
+
+    @property
+    def scale(self) -> int:
+        """Pixels along one side of a latent."""
+        return self.pipeline.vae_scale_factor
+
+    @property
+    def native_size(self) -> Size:
+        side = self.unet.config.sample_size or 64
+        height, width = (side, side) if isinstance(side, int) else side
+        return width * self.scale, height * self.scale
+
+    def latent_shape(self, size: Size) -> tuple[int, int, int]:
+        return self.unet.config.in_channels, size[1] // self.scale, size[0] // self.scale
+
+    def encode_text(self, ids: Sequence[Tensor], unconditional: bool = False) -> Text:
+        """`ids` has a batch for each tokenizer. `unconditional`: "" stands for no prompt."""
+        return {"states": self.encoders[0](ids[0]).last_hidden_state}
+
+    def framing(self, image: Size, view: View) -> list[float]:
+        """What the denoiser is told about the image's size and crop."""
+        return []
+
+    def predict(self, noisy: Tensor, timesteps: Tensor, text: Text, framing: Tensor) -> Tensor:
+        return self.unet(noisy, timesteps, text["states"], return_dict=False)[0]
+
+    def encode_images(self, images: Tensor) -> Tensor:
+        """From pixels in [-1, 1], the latents' means and then log variances, as channels."""
+        return self.vae.encode(images.to(self.vae.dtype)).latent_dist.parameters
+
+    def draw_latents(self, moments: Tensor, noise: Tensor) -> Tensor:
+        mean, log_variance = moments.float().chunk(2, dim=1)
+        return self.normalise(mean + (log_variance.clamp(-30, 20) / 2).exp() * noise)
+
+    def normalise(self, latents: Tensor) -> Tensor:
+        return latents * self.vae.config.scaling_factor
+
+    def denormalise(self, latents: Tensor) -> Tensor:
+        return latents / self.vae.config.scaling_factor
+
+    def decode(self, latents: Tensor) -> Tensor:
+        # One at a time: a batch of large images takes more memory here than the UNet did.
+        singles = self.denormalise(latents).to(self.vae.dtype).split(1)
+        return torch.cat([self.vae.decode(one).sample for one in singles])
+
+    def vae_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        overflows = dtype == torch.float16 and self.vae.config.force_upcast
+        return torch.float32 if overflows else dtype
+
+    @property
+    def has_safety_checker(self) -> bool:
+        return getattr(self.pipeline, "safety_checker", None) is not None
+
+    def screen(self, images: list[Pixels]) -> list[Pixels | None]:
+        """The images, with None for each that the safety checker objects to."""
+        levels = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 127.5 - 1
+        _, flags = self.pipeline.run_safety_checker(levels, self.unet.device, torch.float32)
+        return [None if flag else image for image, flag in zip(images, flags, strict=True)]
+
+    def save(self, folder: Path) -> None:
+        self.pipeline.save_pretrained(folder)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.unet, self.vae, *self.encoders)
+
+
+def fingerprint(*networks: nn.Module) -> str:
+    """Tells weights apart by up to a thousand values of each tensor, which takes no time."""
+    digest = hashlib.blake2b(digest_size=12)
+    for network in networks:
+        for weights in network.parameters():
+            values = weights.detach().flatten()
+            digest.update(values[:: len(values) // 1000 + 1].float().cpu().numpy().tobytes())
+    return digest.hexdigest()

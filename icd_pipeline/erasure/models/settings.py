@@ -1,0 +1,45 @@
+"""Which model a command works on."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from pydantic import Field
+
+from icd_pipeline.core.settings import Settings
+
+SCRATCH = "scratch"
+
+
+class ModelSource(NamedTuple):
+    model: str  # a diffusers folder, a hub name, or one .safetensors file
+    lora: str | None = None  # the user's own, merged into the model before anything else
+    config: str | None = None  # the diffusers folder or hub name that describes a single file
+
+    @classmethod
+    def of(cls, model: str | Path, lora: str | Path | None, config: str | Path | None) -> Self:
+        """With paths made absolute, so that a model card's snippets run from any folder."""
+        return cls(
+            SCRATCH if model == SCRATCH else _absolute(model),
+            _absolute(lora) if lora else None,
+            _absolute(config) if config else None,
+        )
+
+    @property
+    def is_single_file(self) -> bool:
+        return Path(self.model).is_file()
+
+
+def _absolute(name: str | Path) -> str:
+    path = Path(name).expanduser()
+    return str(path.resolve()) if name and path.exists() else str(name)
+
+
+class ScratchSettings(Settings):
+    """The size of `--model scratch`."""
+
+    width: int = Field(default=16, ge=8, multiple_of=8, description="channels at full resolution")
+    layers: int = Field(default=1, ge=1, description="residual blocks at each resolution")
+    thin: bool = Field(default=False, description="no blocks above 8 px, for three times the speed")
+    compact: bool = Field(default=False, description="in place of `thin`: it learns far sooner")
+    text_width: int = Field(default=64, ge=16, multiple_of=16)
+    text_layers: int = Field(default=2, ge=1)

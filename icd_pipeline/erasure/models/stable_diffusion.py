@@ -1,0 +1,27 @@
+"""Stable Diffusion 1.x and 2.x. That 2.x may predict v is in its scheduler's configuration."""
+
+from collections.abc import Collection
+from typing import Any
+
+from diffusers import AutoencoderKL, StableDiffusionPipeline
+
+from icd_pipeline.erasure.models.family import Family, Snippets
+
+
+class StableDiffusion(Family):
+    title = "Stable Diffusion"
+    pipeline_class = StableDiffusionPipeline
+    snippets = Snippets(
+        after_window="text, empty = pipe.encode_prompt(prompt, pipe.device, 1, True)\n"
+        'tensors["prompt_embeds"] = torch.cat([empty, text])'
+    )
+
+    @classmethod
+    def runs(cls, pipeline: Any) -> bool:
+        return super().runs(pipeline) and isinstance(pipeline.vae, AutoencoderKL)
+
+    @classmethod
+    def reads(cls, tensor_names: Collection[str]) -> bool:
+        # Checkpoints of 2.x name their one encoder in either of two ways.
+        encoder = ("cond_stage_model.", "conditioner.embedders.0.model.")
+        return any(name.startswith(encoder) for name in tensor_names)

@@ -1,0 +1,74 @@
+"""One safetensors file: the trained weights, the optimiser's state, and the progress so far."""
+
+import json
+import os
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from icd_pipeline.erasure.training.learner import Learner
+from icd_pipeline.erasure.training.trainee import Trainee
+from icd_pipeline.errors import IcdError
+from icd_pipeline.system.storage import explaining_write_faults
+
+FORMAT = "1"
+STATE = ("step", "exp_avg", "exp_avg_sq", "momentum")  # AdamW's, or Muon's
+
+
+class Progress(BaseModel):
+    losses: list[float] = []  # one for each step done
+    cuts: tuple[int, int, int] = (0, 0, 0)  # as in `Batch`
+
+
+def size(trainee: Trainee) -> int:
+    return 3 * sum(one.nbytes for one in trainee.trained().values())
+
+
+def save(path: Path, learner: Learner, progress: Progress) -> None:
+    tensors = {"losses": torch.tensor(progress.losses, dtype=torch.float64)}
+    for name, weights in learner.weights.items():
+        tensors[f"weights/{name}"] = weights.detach()
+        state = learner.optimiser.state.get(weights, {})
+        tensors |= {f"{key}/{name}": value for key, value in state.items()}
+    notes = {
+        "format": FORMAT,
+        "cuts": json.dumps(progress.cuts),
+        "scaler": json.dumps(learner.scaler.state_dict()),
+    }
+    partial = path.with_suffix(".partial")
+    with explaining_write_faults(path):
+        try:
+            save_file(tensors, partial, notes)
+        except SafetensorError as error:
+            partial.unlink(missing_ok=True)
+            raise OSError(str(error)) from error
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())  # or a power cut could lose the old one and the new
+        partial.replace(path)
+
+
+@torch.no_grad()
+def load(path: Path, learner: Learner) -> Progress:
+    if not path.exists():
+        return Progress()
+    try:
+        with safe_open(path, "pt") as file:
+            notes, names = file.metadata(), set(file.keys())
+            if notes["format"] != FORMAT:
+                raise IcdError(f"{path} was written by a later icd-pipeline; upgrade to resume")
+            for name, weights in learner.weights.items():
+                weights.copy_(file.get_tensor(f"weights/{name}"))
+                if stored := [key for key in STATE if f"{key}/{name}" in names]:
+                    learner.optimiser.state[weights] = {
+                        key: file.get_tensor(f"{key}/{name}").to(weights.device, copy=True)
+                        for key in stored
+                    }
+            if scaler := json.loads(notes["scaler"]):
+                learner.scaler.load_state_dict(scaler)
+            losses = file.get_tensor("losses").tolist()
+            return Progress(losses=losses, cuts=json.loads(notes["cuts"]))
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise IcdError(f"{path} is damaged ({error}); delete it to start again") from error

@@ -1,0 +1,98 @@
+"""The recipe's `train` section. What is None, defaults.py chooses for model and device."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from icd_pipeline.core.settings import RecipePath, Settings, Share
+from icd_pipeline.erasure.models.settings import ScratchSettings
+from icd_pipeline.system.devices import Precision
+
+Trainable = Literal["embeddings", "cross_attention", "lora", "unet", "all"]
+
+# These change how a run is carried out and not what it learns, so a resumed run may change them.
+OPERATIONAL = {
+    "micro_batch",
+    "gradient_checkpointing",
+    "precision",
+    "compile",
+    "cache",
+    "cache_dir",
+    "checkpoint_every",
+    "previews",
+    "preview_every",
+}
+
+
+class TrainSettings(Settings):
+    mode: Literal["data", "model"] = "data"
+    name: bool = Field(default=True, description="prompts name the concept")
+    location: bool = Field(default=True, description="prompts have location tokens")
+    reweight: bool = Field(default=True, description="the concept's cells weigh `inside_weight`")
+    inside_weight: float = Field(default=0.25, ge=0)
+
+    # Model Removal's own loss: see contrast.py.
+    contrast: bool = Field(default_factory=lambda fields: fields.get("mode") == "model")
+    contrast_weight: PositiveFloat = Field(default=3, description="in place of `inside_weight`")
+    gain: PositiveFloat | None = Field(default=None, description="else it suits the guidance")
+
+    trainable: Trainable | None = None
+    lora_rank: PositiveInt = 16
+    scratch: ScratchSettings = ScratchSettings()
+
+    steps: PositiveInt | None = None
+    batch_size: PositiveInt | None = Field(default=None, description="per process and step")
+    learning_rate: PositiveFloat | None = None
+    embedding_learning_rate: PositiveFloat | None = None
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    schedule: Literal["constant", "cosine"] = "cosine"
+    warmup: Share = 0.05
+    weight_decay: float = Field(default=0.01, ge=0)
+    max_grad_norm: PositiveFloat = 1.0
+    noise_shift: PositiveFloat = Field(default=1, description="above 1, more high-noise steps")
+
+    marked_share: Share | None = None
+    caption_dropout: Share = 0.1
+    caption_floor: NonNegativeInt = Field(default=20, description="tokens kept before cells go")
+    caption_template: str | None = None
+
+    resolution: int | None = Field(default=None, ge=8)
+    buckets: bool = True
+    crop: Literal["random", "centre"] = "random"
+    flip: bool = False
+    views: PositiveInt | Literal["fresh"] = 1
+
+    micro_batch: PositiveInt | None = Field(default=None, description="images in one forward pass")
+    gradient_checkpointing: bool | None = None
+    precision: Precision = "auto"
+    compile: Literal["auto", "never", "blocks", "whole"] = "auto"
+    cache: bool | None = None
+    cache_dir: RecipePath | None = None
+    checkpoint_every: PositiveInt | None = None
+    previews: NonNegativeInt = 4
+    preview_every: PositiveInt | None = None
+
+    @property
+    def erases(self) -> bool:
+        """False for plain diffusion training."""
+        return self.name or self.location or self.reweight
+
+    @property
+    def embeddings_only(self) -> bool:
+        return self.mode == "model" or self.trainable == "embeddings"
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.mode == "model" and self.trainable not in (None, "embeddings"):
+            raise ValueError(f"mode=model trains the embeddings alone, not {self.trainable}")
+        if self.embeddings_only and not self.location:
+            raise ValueError("with location=false there are no embeddings to train")
+        if self.embeddings_only and self.marked_share not in (None, 1):
+            raise ValueError("the embeddings learn from marked samples alone; drop marked_share")
+        if self.contrast and not self.embeddings_only:
+            raise ValueError("contrast is for mode=model")
+        if self.gain and not self.contrast:
+            raise ValueError("gain is for mode=model with contrast")
+        if self.views == "fresh" and self.cache:
+            raise ValueError("fresh views cannot be cached")
+        return self

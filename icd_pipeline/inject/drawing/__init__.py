@@ -1,0 +1,1 @@
+"""The drawing that injectors share: colours, lettering, shapes, placing and blending."""

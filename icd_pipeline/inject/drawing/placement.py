@@ -1,0 +1,77 @@
+"""Where a mark goes, and the recipe's fields that say so."""
+
+from collections.abc import Iterable, Sequence
+from random import Random
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from icd_pipeline.core.geometry import PixelBox, Size
+from icd_pipeline.core.settings import Range, Settings, Share
+from icd_pipeline.inject.drawing.overlay import Point
+
+T = TypeVar("T")
+TRIES = 24
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+Choices = Annotated[tuple[T, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Portion = Annotated[float, Field(gt=0, le=1)]
+Degrees = Annotated[float, Field(ge=-360, le=360)]
+# Around every pixel that changed, or without the quiet zone, plate or outline.
+BoxAround = Literal["all", "ink"]
+
+
+class Position(Settings):
+    """0 puts the mark against the left or top edge, and 1 against the right or bottom one."""
+
+    x: Range[Share] = (0, 1)
+    y: Range[Share] = (0, 1)
+
+    def find(self, mark: Size, image: Size, rng: Random, taken: Sequence[PixelBox]) -> Point:
+        slides = [
+            (rng.uniform(*self.x), rng.uniform(*self.y)) for _ in range(TRIES if taken else 1)
+        ]
+        # When the image is crowded, what room is left is at the ends of the ranges.
+        slides += [(x, y) for x in self.x for y in self.y]
+        return clearest((slide(mark, image, *at) for at in slides), mark, taken)
+
+
+def slide(mark: Size, image: Size, x: float, y: float, margin: float = 0) -> Point:
+    """The top left corner of a mark at position (x, y), inside the margin if there is room."""
+    across, down = image[0] - mark[0], image[1] - mark[1]
+    left, top = min(margin, across / 2), min(margin, down / 2)
+    return round(left + x * (across - 2 * left)), round(top + y * (down - 2 * top))
+
+
+def overlap(at: Point, mark: Size, taken: Sequence[PixelBox]) -> int:
+    """How many pixels of the taken boxes the mark would cover."""
+    return sum(
+        max(min(at[0] + mark[0], x1) - max(at[0], x0), 0)
+        * max(min(at[1] + mark[1], y1) - max(at[1], y0), 0)
+        for x0, y0, x1, y1 in taken
+    )
+
+
+def clearest(spots: Iterable[Point], mark: Size, taken: Sequence[PixelBox]) -> Point:
+    """The first spot that is clear, or else the one that covers least."""
+    covering = []
+    for spot in spots:
+        if not (covered := overlap(spot, mark, taken)):
+            return spot
+        covering.append((covered, spot))
+    return min(covering)[1]
+
+
+def tilt(rotation: tuple[float, float], chance: float, rng: Random) -> float:
+    """Lettering is mostly level, unless the recipe's range rules that out."""
+    level = rotation[0] <= 0 <= rotation[1] and rng.random() >= chance
+    return 0 if level else rng.uniform(*rotation)
+
+
+def part_of(whole: tuple[float, float], part: tuple[float, float], rng: Random) -> float:
+    """A value from one stretch of a range, on a log scale: (0, 0.5) is its smaller half."""
+    return whole[0] * (whole[1] / whole[0]) ** min(rng.uniform(*part), 1)

@@ -1,0 +1,1 @@
+"""The machine: files, output folders, devices, threads, progress and plug-ins."""

@@ -1,0 +1,175 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.pictures import folder, picture
+
+import icd_pipeline as icd
+from icd_pipeline.cli import main
+from icd_pipeline.data.scenes import write_scenes
+from icd_pipeline.erasure.benchmark import keys
+from icd_pipeline.erasure.benchmark.run import Benchmark
+from icd_pipeline.erasure.methods.catalogue import METHODS, find_method
+from icd_pipeline.erasure.methods.method import NO_ERASURE, Trial
+from icd_pipeline.recipe import bundled_recipes
+from support import tiny_models
+
+QUICK = {
+    "train": {"steps": 2, "batch_size": 2, "previews": 0},
+    "generate": {"steps": 2, "count": 4},
+    "evaluate": {"judges": ["zxing"], "frechet": [], "clip_model": None},
+}
+DRAWN = []
+
+
+class Stamping(icd.Method):
+    """A researcher's own method, whose ICR is known: `marked` of every four images."""
+
+    marked: int = 0
+    breaks: str = ""
+
+    def draw(self, trial, out):
+        DRAWN.append((self.marked, trial.recipe.seed))
+        if self.breaks == "badly":
+            raise icd.IcdError("it *diverged*")
+        if self.breaks and len(DRAWN) == 2:
+            raise KeyboardInterrupt
+        named = trial.prompts[0].text.endswith("QR code")
+        for number in range(4):
+            Image.fromarray(picture(number, named or number < self.marked)[0]).save(
+                out / f"{number}.png"
+            )
+
+
+def stamping(name, marked, **options):
+    method = f"{__name__}:Stamping"
+    return {"name": name, "method": method, "options": {"marked": marked, **options}}
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    root = tmp_path_factory.mktemp("benchmark")
+    recipe = {"size": 64, "test_share": 0.3, "inject": {"qr": {}}}
+    icd.build(write_scenes(root / "in", 16, 64), root / "set", recipe, workers=1)
+    return root / "set"
+
+
+@pytest.fixture
+def run(dataset, tmp_path_factory, tmp_path):
+    DRAWN.clear()
+
+    def run(rows, **section):
+        recipe = QUICK | {"benchmark": {"methods": rows, "implicitness": []} | section}
+        model = tiny_models.checkpoint(tmp_path_factory)
+        return icd.benchmark(dataset, tmp_path / "out", model, recipe=recipe)
+
+    return run
+
+
+def test_the_table_holds_what_was_measured(run, tmp_path):
+    theirs = {"name": "theirs | <b>", "images": folder(tmp_path / "theirs", [True, False])}
+    rows = [stamping("before", 3), stamping("clean", 1) | {"seeds": [0, 1]}, theirs]
+    result = run(rows, before="before", clean="clean", implicitness=["clean"])
+    assert [row.icr["qr"] for row in result.rows] == [75, 25, 50]
+    assert [row.removed["qr"] for row in result.rows] == [0, 100, 50]
+    assert len({seed for marked, seed in DRAWN if marked == 1}) == 2
+    [test] = result.implicitness
+    assert (test.icr, test.icr_when_named) == (25, 100)
+    assert test.correlation == pytest.approx(np.sqrt(0.6))
+    assert 0 < test.attention_auc < 1 and test.attention_auc != test.control_auc
+
+    out = tmp_path / "out"
+    page = (out / "benchmark.md").read_text()
+    assert "| clean | 2 | 25.0 ± 0.0 |" in page and "zxing" in page and "<b>" not in page
+    assert json.loads((out / "benchmark.json").read_text())["rows"][2]["icr"] == {"qr": 50}
+    assert Image.open(out / "plot.png").width > 500
+    assert Image.open(out / "sheet.png").height == 3 * 194
+
+
+def test_it_resumes_and_redoes_only_what_changed(run, tmp_path):
+    rows = [stamping("first", 1), stamping("second", 2, breaks="once")]
+    with pytest.raises(KeyboardInterrupt):
+        run(rows)
+    assert "| first | 1 | 25.0" in (tmp_path / "out" / "benchmark.md").read_text()
+    assert [row.icr["qr"] for row in run(rows).rows] == [25, 50]
+    assert [row.icr["qr"] for row in run([stamping("first", 3), rows[1]]).rows] == [75, 50]
+    assert [marked for marked, _ in DRAWN] == [1, 2, 2, 3]
+
+
+def test_changed_images_are_measured_again(run, tmp_path):
+    rows = [{"name": "theirs", "images": folder(tmp_path / "theirs", [True, False])}]
+    assert run(rows).rows[0].icr["qr"] == 50
+    (tmp_path / "theirs" / "1_0.png").unlink()
+    assert run(rows).rows[0].icr["qr"] == 100
+
+
+def test_a_failed_method_does_not_stop_the_others(run):
+    result = run([stamping("bad", 0, breaks="badly"), stamping("good", 1)])
+    assert not result.ok and result.rows[1].icr["qr"] == 25
+    assert "bad (failed)" in str(result) and "diverged" in str(result)
+
+
+def test_methods_that_train_alike_share_a_model(run, tmp_path, tmp_path_factory):
+    typical = {"generate.negative_cells": "typical"}
+    other = tmp_path / "other"
+    shutil.copytree(tiny_models.checkpoint(tmp_path_factory, "sd2"), other)
+    rows = ["base", "negative-prompt", "geom-erasing", "all-steps", "model-removal"]
+    rows += [{"name": "typical", "method": "geom-erasing", "set": typical}]
+    rows += [{"name": "negative-embedding", "after": "geom-erasing"}]
+    result = run([*rows, {"name": "a folder", "model": str(other)}])
+    assert result.ok and len(list((tmp_path / "out" / "models").glob("*/icd.json"))) == 2
+    first = {row.name: (row.results[0].images / "000000.png").read_bytes() for row in result.rows}
+    # The exported embedding is the typical negative prompt; every other row draws its own image.
+    assert first.pop("negative-embedding") == first["typical"]
+    assert first.pop("typical") != first["all-steps"]
+    assert len(set(first.values())) == len(first)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["base", "esd-z"], "did you mean 'esd-"),
+        (["base", "base"], "two methods"),
+        ([{"name": "fmn", "after": "plain"}], "unknown earlier method"),
+        ([{"name": "fmn", "options": {"concpet": "x"}}], "did you mean 'concept'"),
+        ([{"name": "plain", "set": {"train.step": 3}}], "did you mean 'steps'"),
+        ([{"name": "plain", "set": {"evaluate.threshold": 1}}], "takes train, generate"),
+        ([{"name": "mine", "method": "absent:Method"}], "cannot import"),
+        ([{"name": "mine", "images": "absent"}], "no images"),
+        (["base", {"name": "mine", "model": "./absent"}], "no model"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(run, tmp_path, rows, message):
+    with pytest.raises(icd.IcdError, match=message):
+        run(rows)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_other_files_is_left_alone(dataset, tmp_path, capsys):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert main(["benchmark", str(dataset), str(tmp_path), "--model", "any"]) == 1
+    assert "holds no benchmark" in capsys.readouterr().err
+    assert [one.name for one in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_the_method_flag_keeps_what_a_row_starts_from():
+    section = icd.load_recipe("paper-data-removal").benchmark.narrowed(["fmn", "sld-max"])
+    narrowed = icd.load_recipe({"benchmark": section}).benchmark
+    assert [one.name for one in narrowed.methods] == ["plain", "fmn", "sld-max"]
+    assert (narrowed.clean, narrowed.implicitness) == (None, ["plain"])
+
+
+@pytest.mark.parametrize(
+    "name", [one for one in bundled_recipes() if one[:5] in ("paper", "small")]
+)
+def test_every_row_of_the_bundled_recipes_can_be_planned(dataset, tmp_path, name):
+    recipe = icd.load_recipe(name, {"evaluate.judges": ["zxing"]})
+    Benchmark(Trial(icd.Dataset(dataset), "owner/model", recipe, ["qr"], []), tmp_path, None)
+    assert all(one.kind in METHODS and find_method(one) for one in recipe.benchmark.methods)
+
+
+def test_a_plain_rows_folders_keep_the_names_that_they_were_stored_under():
+    recipe = icd.load_recipe(None, NO_ERASURE)
+    assert keys.of(keys.lesson(recipe, {}), keys.sampling(recipe.generate)) == "21102598e378c6a3"

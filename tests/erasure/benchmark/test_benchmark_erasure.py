@@ -1,0 +1,72 @@
+"""A model learns to draw a mark that no caption names, and erasure has to stop it."""
+
+import pytest
+from PIL import Image
+
+import icd_pipeline as icd
+from icd_pipeline.data.scenes import write_scenes
+
+RECIPE = {
+    "size": 16,
+    "test_share": 0.1,
+    "train": {
+        "scratch": {"compact": True, "text_layers": 1},
+        "steps": 80,
+        "batch_size": 24,
+        "optimiser": "muon",
+        "learning_rate": 0.006,
+        "embedding_learning_rate": 0.1,
+        "noise_shift": 4,
+        "previews": 0,
+    },
+    "generate": {"count": 96, "steps": 6, "guidance": 1.5},
+    "evaluate": {"judges": [f"{__name__}:Lime"], "frechet": [], "clip_model": None},
+}
+
+
+class Lime(icd.Detector):
+    """No scene has this colour, so the judge needs no network, and cannot drift with one."""
+
+    def concepts(self):
+        return ["logo"]
+
+    def detect(self, images, floor):
+        greens = [one[..., 1].astype(int) - one[..., ::2].max(axis=2) for one in images]
+        return [
+            [icd.Finding("logo", 1, (0, 0, 16, 16))] * bool((g > 130).sum() > 5) for g in greens
+        ]
+
+
+@pytest.fixture(scope="module")
+def icr(tmp_path_factory):
+    root = tmp_path_factory.mktemp("erasure")
+    (root / "logos").mkdir()
+    Image.new("RGB", (32, 32), "lime").save(root / "logos" / "logo.png")
+    logo = {"folder": root / "logos", "share": 0.6, "size": 0.45, "opacity": 1, "rotation": 0}
+    recipe = RECIPE | {"inject": {"logo": logo}}
+    icd.build(write_scenes(root / "scenes", 1000, 16), root / "set", recipe, workers=1)
+    plain = {"train.name": False, "train.location": False, "train.reweight": False}
+    icd.train(root / "set", root / "base", "scratch", overrides=plain | {"train.steps": 200})
+    section = {
+        "methods": ["base", "plain", "name-and-location", "geom-erasing", "model-removal"],
+        "implicitness": [],
+    }
+    comparison = icd.benchmark(
+        root / "set", root / "out", root / "base", recipe=RECIPE | {"benchmark": section}
+    )
+    return {row.name: row.icr["logo"] for row in comparison.rows}
+
+
+def test_the_model_draws_the_mark_unasked_and_more_training_does_not_help(icr):
+    assert min(icr["base"], icr["plain"]) >= 25
+
+
+@pytest.mark.parametrize("method", ["name-and-location", "geom-erasing"])
+def test_erasure_removes_it(icr, method):
+    # About a tenth is left; the rest is room for another processor's rounding.
+    assert icr[method] <= 0.35 * min(icr["base"], icr["plain"])
+
+
+def test_model_removal_removes_much_of_it(icr):
+    # About two fifths are left.
+    assert icr["model-removal"] <= 0.65 * icr["base"]
