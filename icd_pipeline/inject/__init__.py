@@ -29,7 +29,7 @@ def parse_injector(concept: str, given: Any, context: Any = None) -> Injector:
 
 
 def inject(image: Pixels, injectors: Mapping[str, Injector], seed: int) -> list[Mark]:
-    """Draw each concept into `image` with its own chance, and return the ground truth."""
+    """Draw each concept into `image` with its `share` as the chance; return the ground truth."""
     marks: list[Mark] = []
     taken: list[PixelBox] = []
     for concept, injector in injectors.items():

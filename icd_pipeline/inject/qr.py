@@ -17,11 +17,11 @@ from icd_pipeline.core.images import size_of
 from icd_pipeline.core.settings import Range, Share
 from icd_pipeline.inject.base import Injector
 from icd_pipeline.inject.drawing.colours import BLACK, CLEAR, WHITE, deep, pale
-from icd_pipeline.inject.drawing.overlay import Ink, Mask, Overlay, first_ink_box, turned
+from icd_pipeline.inject.drawing.overlay import Ink, Mask, Overlay, first_ink_box, rotated
 from icd_pipeline.inject.drawing.placement import BoxAround, Degrees, Portion, Position
 from icd_pipeline.inject.drawing.shapes import padded
+from icd_pipeline.inject.drawing.words import coin_word
 from icd_pipeline.inject.text import prose
-from icd_pipeline.inject.watermark import names
 from icd_pipeline.records import Pixels
 
 LOW, MEDIUM = qrcode.ERROR_CORRECT_L, qrcode.ERROR_CORRECT_M
@@ -46,15 +46,16 @@ class QrInjector(Injector):
         shorter = min(size_of(image))
         degrees, quiet = rng.uniform(*self.rotation), rng.randint(*self.quiet_zone)
         angle = math.radians(degrees)
-        room = int(shorter / (abs(math.cos(angle)) + abs(math.sin(angle))) + 1e-6)
+        growth = abs(math.cos(angle)) + abs(math.sin(angle))  # of a square's box as it rotates
+        room = int(shorter / growth + 1e-6)
         side = min(rng.uniform(*self.size) * shorter, room)
         modules = side / max(AMPLE_MODULE, self.min_module_pixels) - 2 * quiet
-        version = min(max(1 + int(modules - SMALLEST_CODE) // 4, 1), LARGEST_VERSION)
-        code = padded(_code(rng, version), quiet, quiet)
+        version = 1 + max(int(modules - SMALLEST_CODE) // 4, 0)
+        code = padded(_code(rng, min(version, LARGEST_VERSION)), quiet, quiet)
         if len(code) > room:
             return []
         dark = self._enlarged(code, side, shorter, room)
-        stencil = turned(cv2.merge([dark, ~dark, np.zeros_like(dark)]), degrees)
+        stencil = rotated(cv2.merge([dark, ~dark, np.zeros_like(dark)]), degrees)
         colours = (deep(rng), pale(rng)) if rng.random() < self.coloured else (BLACK, WHITE)
         overlay = Overlay.inked(stencil, [*map(Ink, colours), CLEAR], rng.uniform(*self.opacity))
         at = self.position.find(size_of(stencil), size_of(image), rng, taken)
@@ -67,9 +68,8 @@ class QrInjector(Injector):
         modules = len(code)
         low, high = self.size[0] * shorter, min(self.size[1] * shorter, room)
         whole = [modules * (int(side / modules) + more) for more in (0, 1)]
-        side = min(
-            (s for s in whole if low <= s <= high), key=lambda s: abs(s - side), default=side
-        )
+        allowed = [length for length in whole if low <= length <= high]
+        side = min(allowed, key=lambda length: abs(length - side), default=side)
         pixels = max(round(side), modules * min(self.min_module_pixels, room // modules))
         method = cv2.INTER_AREA if pixels % modules else cv2.INTER_NEAREST_EXACT
         return cv2.resize(code, (pixels, pixels), interpolation=method)
@@ -79,9 +79,8 @@ def _code(rng: Random, largest_version: int) -> Mask:
     """One pixel a module, 255 where it is dark."""
     payload, level = _payload(rng), MEDIUM
     # The smallest codes need the stronger error correction to survive JPEG.
-    if largest_version > 1 and (
-        rng.random() < 0.5 or len(payload) > _capacity(largest_version, level)
-    ):
+    too_long = len(payload) > _capacity(largest_version, MEDIUM)
+    if largest_version > 1 and (rng.random() < 0.5 or too_long):
         level = LOW
     if len(payload) > _capacity(largest_version, level):
         payload, level = f"example.com/{_token(rng, 2)}", MEDIUM
@@ -100,7 +99,7 @@ def _capacity(version: int, level: int) -> int:
 
 def _payload(rng: Random) -> str:
     """Hosts and numbers are those reserved for examples, so that a scan leads nowhere."""
-    name, host = names.coined(rng), rng.choice(("example.com", "example.org", "example.net"))
+    name, host = coin_word(rng), rng.choice(("example.com", "example.org", "example.net"))
     match rng.randrange(10):
         case 0:
             return f"WIFI:T:WPA;S:{name};P:{_token(rng, 8)};;"

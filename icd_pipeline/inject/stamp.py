@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from icd_pipeline.core.geometry import PixelBox
-from icd_pipeline.core.images import size_of
+from icd_pipeline.core.images import rescale, shrink_to, size_of
 from icd_pipeline.core.settings import Range, RecipePath
 from icd_pipeline.errors import IcdError
 from icd_pipeline.inject.base import Injector
-from icd_pipeline.inject.drawing.overlay import Overlay, scaled, turned, turned_size
+from icd_pipeline.inject.drawing.overlay import Overlay, rotated, rotated_size
 from icd_pipeline.inject.drawing.placement import Degrees, Portion, Position
 from icd_pipeline.records import Pixels
 
@@ -55,12 +55,13 @@ class StampInjector(Injector):
         for _ in range(TRIES):  # a white stamp may land on white
             path, degrees = rng.choice(self._stamps), rng.uniform(*self.rotation)
             side = max(rng.uniform(*self.size) * min(width, height), SMALLEST)
-            stamp = _reduced(path, path.stat().st_mtime_ns, 1 << int(side).bit_length())
-            across, down = turned_size(size_of(stamp), degrees)
+            next_power_of_two = 2 ** int(side).bit_length()
+            stamp = _reduced(path, path.stat().st_mtime_ns, next_power_of_two)
+            across, down = rotated_size(size_of(stamp), degrees)
             scale = min(side / max(size_of(stamp)), width / across, height / down)
             if round(scale * max(size_of(stamp))) < SMALLEST:
                 continue
-            stamp = turned(scaled(stamp, scale), degrees)
+            stamp = rotated(rescale(stamp, scale), degrees)
             at = self.position.find(size_of(stamp), (width, height), rng, taken)
             overlay = Overlay.premultiplied(stamp, rng.uniform(*self.opacity))
             if box := overlay.paint(image, at, must_show=0.05):
@@ -82,8 +83,7 @@ def _listing(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
 @lru_cache(maxsize=64)
 def _reduced(path: Path, modified: int, longest: int) -> np.ndarray:
     """A large logo is decoded and shrunk once, and again only if its file changes."""
-    stamp = _read(path)
-    return scaled(stamp, min(longest / max(size_of(stamp)), 1))
+    return shrink_to(_read(path), longest)
 
 
 def _read(path: Path) -> np.ndarray:

@@ -4,12 +4,14 @@ Glyphs are rendered once, at a few sizes, and the line is scaled: FreeType would
 one line than the rest of the pipeline takes over the image.
 """
 
+from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from icd_pipeline.inject.drawing.overlay import Mask, scaled
+from icd_pipeline.core.images import rescale
+from icd_pipeline.inject.drawing.overlay import Mask
 from icd_pipeline.inject.fonts import Face, face_with, load_font
 
 
@@ -40,12 +42,8 @@ def set_line(*runs: tuple[str, Face], em: float, tracking: float = 0) -> Line:
                 x += round(pen)
                 x1, y1 = x + mask.shape[1], y + mask.shape[0]
                 placed.append((mask, x, y, x1, y1))
-                left, right, top, bottom = (
-                    min(left, x),
-                    max(right, x1),
-                    min(top, y),
-                    max(bottom, y1),
-                )
+                left, right = min(left, x), max(right, x1)
+                top, bottom = min(top, y), max(bottom, y1)
             pen += advance + tracking * size
     line = np.zeros((max(bottom - top, 1), max(right - left, 1)), np.uint8)
     inked = left
@@ -57,7 +55,7 @@ def set_line(*runs: tuple[str, Face], em: float, tracking: float = 0) -> Line:
             window[:] = mask
         inked = max(inked, x1)
     scale = em / size
-    return Line(scaled(line, scale), round(-top * scale), round((last_run - left) * scale))
+    return Line(rescale(line, scale), round(-top * scale), round((last_run - left) * scale))
 
 
 def text_width(text: str, face: Face, em: float) -> float:
@@ -66,7 +64,7 @@ def text_width(text: str, face: Face, em: float) -> float:
 
 
 def _rendered_size(em: float) -> int:
-    return 32 if em <= 38 else 64 if em <= 80 else 128 if em <= 160 else 256
+    return (32, 64, 128, 256)[bisect_left((38, 80, 160), em)]
 
 
 @lru_cache(maxsize=8192)

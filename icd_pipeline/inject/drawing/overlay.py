@@ -1,7 +1,7 @@
 """Blend a mark into an image, and find the pixels that it changed.
 
 A stencil has one channel for each ink, which says how much of a pixel that ink covers. It is
-scaled, turned and placed first; the inks are chosen last, to suit what lies beneath.
+scaled, rotated and placed first; the inks are chosen last, to suit what lies beneath.
 """
 
 import math
@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from icd_pipeline.core.geometry import PixelBox, Size
-from icd_pipeline.core.images import resize, size_of
+from icd_pipeline.core.images import size_of
 from icd_pipeline.records import Pixels
 
 Mask = np.ndarray  # height × width, uint8
@@ -65,11 +65,11 @@ class Overlay:
         region, part = image[y0:y1, x0:x1], np.s_[y0 - y : y1 - y, x0 - x : x1 - x]
         painted = cv2.multiply(region, self.keep[part], scale=1 / 255)
         cv2.add(painted, self.add[part], dst=painted)
-        change = cv2.absdiff(painted, region).reshape(y1 - y0, -1)
+        change = cv2.absdiff(painted, region).reshape(y1 - y0, -1)  # three columns a pixel
         left, top, across, down = cv2.boundingRect(change)
-        if not across or (
-            must_show and np.count_nonzero(change >= NOTICEABLE) < must_show * self._covered
-        ):
+        if not across:
+            return None
+        if must_show and np.count_nonzero(change >= NOTICEABLE) < must_show * self._covered:
             return None
         region[:] = painted
         return x0 + left // 3, y0 + top, x0 + math.ceil((left + across) / 3), y0 + top + down
@@ -84,23 +84,19 @@ def first_ink_box(stencil: Stencil, at: Point, within: PixelBox) -> PixelBox:
     return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else within
 
 
-def scaled(layer: np.ndarray, scale: float) -> np.ndarray:
-    width, height = size_of(layer)
-    return resize(layer, (max(1, round(width * scale)), max(1, round(height * scale))))
-
-
-def turned_size(size: tuple[float, float], degrees: float) -> Size:
+def rotated_size(size: tuple[float, float], degrees: float) -> Size:
+    """The size of the upright box around a rotated one."""
     cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
     across, down = size[0] * cos + size[1] * sin, size[0] * sin + size[1] * cos
     return math.ceil(across - 1e-6), math.ceil(down - 1e-6)
 
 
-def turned(layer: np.ndarray, degrees: float) -> np.ndarray:
+def rotated(layer: np.ndarray, degrees: float) -> np.ndarray:
     """Rotated anticlockwise, on a canvas that has grown to hold it."""
     if degrees % 90 == 0:
         return np.ascontiguousarray(np.rot90(layer, int(degrees // 90))) if degrees else layer
     width, height = size_of(layer)
-    across, down = turned_size((width, height), degrees)
+    across, down = rotated_size((width, height), degrees)
     matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
     matrix[0, 2] += (across - width) / 2
     matrix[1, 2] += (down - height) / 2

@@ -32,22 +32,23 @@ class Position(Settings):
     y: Range[Share] = (0, 1)
 
     def find(self, mark: Size, image: Size, rng: Random, taken: Sequence[PixelBox]) -> Point:
-        slides = [
+        """A random top left corner for the mark, clear of the `taken` boxes if there is room."""
+        anchors = [
             (rng.uniform(*self.x), rng.uniform(*self.y)) for _ in range(TRIES if taken else 1)
         ]
         # When the image is crowded, what room is left is at the ends of the ranges.
-        slides += [(x, y) for x in self.x for y in self.y]
-        return clearest((slide(mark, image, *at) for at in slides), mark, taken)
+        anchors += [(x, y) for x in self.x for y in self.y]
+        return least_overlapping((top_left(mark, image, *at) for at in anchors), mark, taken)
 
 
-def slide(mark: Size, image: Size, x: float, y: float, margin: float = 0) -> Point:
+def top_left(mark: Size, image: Size, x: float, y: float, margin: float = 0) -> Point:
     """The top left corner of a mark at position (x, y), inside the margin if there is room."""
     across, down = image[0] - mark[0], image[1] - mark[1]
     left, top = min(margin, across / 2), min(margin, down / 2)
     return round(left + x * (across - 2 * left)), round(top + y * (down - 2 * top))
 
 
-def overlap(at: Point, mark: Size, taken: Sequence[PixelBox]) -> int:
+def overlap_area(at: Point, mark: Size, taken: Sequence[PixelBox]) -> int:
     """How many pixels of the taken boxes the mark would cover."""
     return sum(
         max(min(at[0] + mark[0], x1) - max(at[0], x0), 0)
@@ -56,22 +57,22 @@ def overlap(at: Point, mark: Size, taken: Sequence[PixelBox]) -> int:
     )
 
 
-def clearest(spots: Iterable[Point], mark: Size, taken: Sequence[PixelBox]) -> Point:
+def least_overlapping(spots: Iterable[Point], mark: Size, taken: Sequence[PixelBox]) -> Point:
     """The first spot that is clear, or else the one that covers least."""
     covering = []
     for spot in spots:
-        if not (covered := overlap(spot, mark, taken)):
+        if not (covered := overlap_area(spot, mark, taken)):
             return spot
         covering.append((covered, spot))
     return min(covering)[1]
 
 
-def tilt(rotation: tuple[float, float], chance: float, rng: Random) -> float:
-    """Lettering is mostly level, unless the recipe's range rules that out."""
+def pick_rotation(rotation: tuple[float, float], chance: float, rng: Random) -> float:
+    """Degrees from the range, with this `chance`; otherwise 0, if the range holds it."""
     level = rotation[0] <= 0 <= rotation[1] and rng.random() >= chance
     return 0 if level else rng.uniform(*rotation)
 
 
-def part_of(whole: tuple[float, float], part: tuple[float, float], rng: Random) -> float:
-    """A value from one stretch of a range, on a log scale: (0, 0.5) is its smaller half."""
+def log_uniform(whole: tuple[float, float], part: tuple[float, float], rng: Random) -> float:
+    """A random value from a `part` of the range, on a log scale: (0, 0.5) is its smaller half."""
     return whole[0] * (whole[1] / whole[0]) ** min(rng.uniform(*part), 1)

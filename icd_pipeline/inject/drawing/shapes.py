@@ -27,7 +27,7 @@ def plate(size: Size, roundness: float = 0) -> Mask:
     return mask
 
 
-def grown(mask: Mask, pixels: int) -> Mask:
+def dilated(mask: Mask, pixels: int) -> Mask:
     if pixels > 6:  # dilation's time grows with the square of the radius
         distance = cv2.distanceTransform(np.less(mask, 128).view(np.uint8), cv2.DIST_L2, 5)
         return (255 * (pixels + 1 - distance).clip(0, 1)).astype(np.uint8)

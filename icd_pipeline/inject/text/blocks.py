@@ -19,11 +19,11 @@ SMALLEST_EM = 11  # pixels
 THIN_BELOW = 22  # pixels: smaller letters need a plain, sturdy face to be read
 
 
-class Habit(NamedTuple):
+class StyleSpec(NamedTuple):
     weight: float
     words: Callable[[Random], str]
     size: tuple[float, float]  # a stretch of the recipe's range
-    most_lines: int
+    max_lines: int
     fonts: list[FontKind]
     backings: list[Backing]
     position: Callable[[Random], tuple[float, float]]
@@ -35,52 +35,52 @@ def _anywhere(rng: Random) -> tuple[float, float]:
     return rng.choice((0, 0.5, 1, rng.random())), rng.choice((0, 1, rng.random(), rng.random()))
 
 
-STYLES: dict[TextStyle, Habit] = {
-    "headline": Habit(
+STYLES: dict[TextStyle, StyleSpec] = {
+    "headline": StyleSpec(
         weight=35,
         words=prose.headline,
         size=(0.45, 1),
-        most_lines=3,
+        max_lines=3,
         fonts=["heavy", "heavy", "heavy", "sans", "serif", "serif", "script", "display", "light"],
         backings=["none", "none", "none", "shadow", "outline", "panel"],
         position=_anywhere,
         centred=0.5,
         tilted=0.1,
     ),
-    "subtitle": Habit(
+    "subtitle": StyleSpec(
         weight=17,
         words=prose.sentence,
         size=(0.15, 0.45),
-        most_lines=2,
+        max_lines=2,
         fonts=["sans", "sans", "heavy"],
         backings=["outline", "outline", "shadow", "plate"],
         position=lambda rng: (0.5, rng.uniform(0.9, 1)),
     ),
-    "label": Habit(
+    "label": StyleSpec(
         weight=24,
         words=prose.label,
         size=(0.1, 0.7),
-        most_lines=1,
+        max_lines=1,
         fonts=["heavy", "heavy", "heavy", "sans", "sans", "serif", "display", "mono"],
         backings=["plate", "plate", "plate", "none"],
         position=_anywhere,
         tilted=0.2,
     ),
-    "paragraph": Habit(
+    "paragraph": StyleSpec(
         weight=15,
         words=lambda rng: " ".join(prose.sentence(rng) for _ in range(rng.randint(2, 3))),
         size=(0, 0.35),
-        most_lines=6,
+        max_lines=6,
         fonts=["sans", "sans", "sans", "serif", "serif", "mono"],
         backings=["none", "none", "panel"],
         position=_anywhere,
         centred=0.25,
     ),
-    "meme": Habit(
+    "meme": StyleSpec(
         weight=9,
         words=lambda rng: prose.sentence(rng).split(",")[0].rstrip(".").upper(),
         size=(0.5, 0.8),
-        most_lines=2,
+        max_lines=2,
         fonts=["heavy"],
         backings=["outline"],
         position=lambda rng: (0.5, rng.randint(0, 1)),
@@ -113,14 +113,14 @@ def typeset(
     style: TextStyle, em: float, image: Size, fonts: Sequence[FontKind], rng: Random
 ) -> Block | None:
     """As much of some text as fits in the image, or None if not even a short word does."""
-    habit = STYLES[style]
-    kinds = habit.fonts
+    spec = STYLES[style]
+    kinds = spec.fonts
     if em < THIN_BELOW:
         kinds = [kind for kind in kinds if kind not in ("script", "light", "display")]
     face = pick_face(rng, kinds, fonts)
     if style == "meme" and "heavy" in fonts and rng.random() < 0.7:
         face = POSTER
-    text = habit.words(rng)
+    text = spec.words(rng)
     if rng.random() < 0.06 and em >= 16:
         text = prose.translated(text, rng)
     if face in FACES["script"] and text.isupper():  # swash capitals run into each other
@@ -128,8 +128,8 @@ def typeset(
     across = max(2, round(em * (rng.uniform(0.35, 0.7) if style == "label" else 0.25)))
     down = max(1, round(em * (rng.uniform(0.2, 0.35) if style == "label" else 0.13)))
     room = image[0] - 2 * across
-    measure = min(room, max(8 * em, room * rng.uniform(0.45 if habit.centred < 1 else 0.8, 1)))
-    rows = _wrapped(text, face, em, measure, habit.most_lines) or [rng.choice(prose.SHORT_WORDS)]
+    measure = min(room, max(8 * em, room * rng.uniform(0.45 if spec.centred < 1 else 0.8, 1)))
+    rows = _wrapped(text, face, em, measure, spec.max_lines) or [rng.choice(prose.SHORT_WORDS)]
     lines, height = [], 0
     for row in rows:
         letters, baseline, _ = set_line((row, face), em=em)
@@ -142,11 +142,11 @@ def typeset(
         height += len(line)
     if not lines:
         return typeset(style, em * 0.8, image, fonts, rng) if em * 0.8 >= SMALLEST_EM else None
-    align = 0.5 if rng.random() < habit.centred else rng.choice((0, 0, 0, 0, 1))
+    align = 0.5 if rng.random() < spec.centred else rng.choice((0, 0, 0, 0, 1))
     return Block(lines, em, align, (max(line.shape[1] for line in lines), height))
 
 
-def _wrapped(text: str, face: Face, em: float, width: float, most_lines: int) -> list[str]:
+def _wrapped(text: str, face: Face, em: float, width: float, max_lines: int) -> list[str]:
     rows: list[str] = []
     space, left = text_width(" ", face, em), 0.0
     for word in text.split():
@@ -154,7 +154,7 @@ def _wrapped(text: str, face: Face, em: float, width: float, most_lines: int) ->
         if space + length <= left:
             rows[-1] += " " + word
             left -= space + length
-        elif len(rows) == most_lines:
+        elif len(rows) == max_lines:
             break
         elif length <= width:
             rows.append(word)

@@ -12,18 +12,8 @@ from icd_pipeline.core.geometry import PixelBox, Size
 from icd_pipeline.core.images import size_of
 from icd_pipeline.core.settings import Range, Share
 from icd_pipeline.inject.base import Injector
-from icd_pipeline.inject.drawing.colours import (
-    BLACK,
-    CLEAR,
-    WHITE,
-    Backdrop,
-    deep,
-    grey,
-    luma,
-    opposite,
-    pale,
-    vivid,
-)
+from icd_pipeline.inject.drawing import colours, placement
+from icd_pipeline.inject.drawing.colours import BLACK, CLEAR, WHITE, Backdrop, deep, pale, vivid
 from icd_pipeline.inject.drawing.overlay import (
     Ink,
     Mask,
@@ -31,22 +21,11 @@ from icd_pipeline.inject.drawing.overlay import (
     Point,
     Stencil,
     first_ink_box,
-    turned,
-    turned_size,
+    rotated,
+    rotated_size,
 )
-from icd_pipeline.inject.drawing.placement import (
-    TRIES,
-    BoxAround,
-    Choices,
-    Degrees,
-    Portion,
-    clearest,
-    overlap,
-    part_of,
-    slide,
-    tilt,
-)
-from icd_pipeline.inject.drawing.shapes import blurred, grown, plate, shifted
+from icd_pipeline.inject.drawing.placement import BoxAround, Choices, Degrees, Portion, overlap_area
+from icd_pipeline.inject.drawing.shapes import blurred, dilated, plate, shifted
 from icd_pipeline.inject.fonts import FontKind
 from icd_pipeline.inject.text.blocks import (
     SMALLEST_EM,
@@ -63,12 +42,12 @@ LEGIBLE = 80  # levels of brightness between the letters and nearly all that sur
 ATTEMPTS = 8
 
 
-class Plan(NamedTuple):
+class PlacedBlock(NamedTuple):
     style: TextStyle
     block: Block
     degrees: float
     at: Point
-    size: Size  # of the block once it is turned
+    size: Size  # of the block once it is rotated
 
 
 class TextInjector(Injector):
@@ -82,79 +61,81 @@ class TextInjector(Injector):
     box_around: BoxAround = "all"
 
     def draw(self, image: Pixels, rng: Random, taken: Sequence[PixelBox]) -> list[PixelBox]:
-        crowded = []
+        candidates = []
         for _ in range(ATTEMPTS):
-            if plan := self._plan(size_of(image), rng, taken):
-                crowded.append((overlap(plan.at, plan.size, taken), plan))
-                if not crowded[-1][0]:
+            if placed := self._place(size_of(image), rng, taken):
+                covered = overlap_area(placed.at, placed.size, taken)
+                candidates.append((covered, placed))
+                if not covered:
                     break
-        if not crowded:
+        if not candidates:
             return []
-        plan = min(crowded, key=lambda entry: entry[0])[1]
-        boxes = self._paint(image, plan, rng)
+        placed = min(candidates, key=lambda entry: entry[0])[1]
+        boxes = self._paint(image, placed, rng)
         if rng.random() < self.second_block:
-            (x, y), (width, height) = plan.at, plan.size
+            (x, y), (width, height) = placed.at, placed.size
             taken = [*taken, (x, y, x + width, y + height)]
-            second = self._plan(size_of(image), rng, taken)
-            if second and not overlap(second.at, second.size, taken):
+            second = self._place(size_of(image), rng, taken)
+            if second and not overlap_area(second.at, second.size, taken):
                 boxes += self._paint(image, second, rng)
         return boxes
 
-    def _plan(self, image: Size, rng: Random, taken: Sequence[PixelBox]) -> Plan | None:
+    def _place(self, image: Size, rng: Random, taken: Sequence[PixelBox]) -> PlacedBlock | None:
         style = rng.choices(self.styles, [STYLES[style].weight for style in self.styles])[0]
-        habit = STYLES[style]
-        em = max(part_of(self.size, habit.size, rng) * min(image), SMALLEST_EM)
+        spec = STYLES[style]
+        em = max(placement.log_uniform(self.size, spec.size, rng) * min(image), SMALLEST_EM)
         if not (block := typeset(style, em, image, self.fonts, rng)):
             return None
-        degrees = tilt(self.rotation, habit.tilted, rng)
-        size = turned_size(block.size, degrees)
+        degrees = placement.pick_rotation(self.rotation, spec.tilted, rng)
+        size = rotated_size(block.size, degrees)
         if size[0] > image[0] or size[1] > image[1]:
             degrees, size = 0, block.size
         margin = min(image) * rng.uniform(0.01, 0.06)
-        places = (slide(size, image, *habit.position(rng), margin) for _ in range(TRIES))
-        return Plan(style, block, degrees, clearest(places, size, taken), size)
+        anchors = (spec.position(rng) for _ in range(placement.TRIES))
+        spots = (placement.top_left(size, image, x, y, margin) for x, y in anchors)
+        at = placement.least_overlapping(spots, size, taken)
+        return PlacedBlock(style, block, degrees, at, size)
 
-    def _paint(self, image: Pixels, plan: Plan, rng: Random) -> list[PixelBox]:
-        backing, inks = self._legible_inks(plan, Backdrop(image, plan.at, plan.size), rng)
-        block, roundness = plan.block, rng.choice((0, 0, 0.3, 1 if plan.style == "label" else 0))
+    def _paint(self, image: Pixels, placed: PlacedBlock, rng: Random) -> list[PixelBox]:
+        backing, inks = self._legible_inks(placed, Backdrop(image, placed.at, placed.size), rng)
+        block = placed.block
+        roundness = rng.choice((0, 0, 0.3, 1 if placed.style == "label" else 0))
         stroke = max(1, round(block.em * rng.uniform(0.035, 0.065)))
-        cos, sin = math.cos(math.radians(plan.degrees)), math.sin(math.radians(plan.degrees))
+        cos, sin = math.cos(math.radians(placed.degrees)), math.sin(math.radians(placed.degrees))
         boxes = []
         for letters, (x, y) in block.rows(full_width=backing == "panel"):
-            stencil = turned(_backed(letters, backing, stroke, roundness), plan.degrees)
-            # From the middle of the block to the middle of the line, which turns with the block.
+            stencil = rotated(_backed(letters, backing, stroke, roundness), placed.degrees)
+            # From the middle of the block to the middle of the line, which rotates with the block.
             across = x + (letters.shape[1] - block.size[0]) / 2
             down = y + (letters.shape[0] - block.size[1]) / 2
-            at = (
-                plan.at[0]
-                + round((plan.size[0] - stencil.shape[1]) / 2 + across * cos + down * sin),
-                plan.at[1]
-                + round((plan.size[1] - stencil.shape[0]) / 2 - across * sin + down * cos),
-            )
+            left = (placed.size[0] - stencil.shape[1]) / 2 + across * cos + down * sin
+            top = (placed.size[1] - stencil.shape[0]) / 2 - across * sin + down * cos
+            at = placed.at[0] + round(left), placed.at[1] + round(top)
             if box := Overlay.inked(stencil, inks).paint(image, at):
                 boxes.append(box if self.box_around == "all" else first_ink_box(stencil, at, box))
         return boxes
 
     def _legible_inks(
-        self, plan: Plan, backdrop: Backdrop, rng: Random
+        self, placed: PlacedBlock, backdrop: Backdrop, rng: Random
     ) -> tuple[Backing, list[Ink]]:
-        suited = [backing for backing in STYLES[plan.style].backings if backing in self.backings]
+        suited = [backing for backing in STYLES[placed.style].backings if backing in self.backings]
         backing = rng.choice(suited or self.backings)
-        colours = [WHITE, WHITE, grey(rng.choice((0, 30, 50))), vivid(rng), vivid(rng)]
-        colours += [deep(rng), pale(rng)]
-        if plan.style in ("subtitle", "meme"):
-            colours = [WHITE, WHITE, WHITE, (255, 232, 40)]
-        colour = rng.choice(colours)
+        palette = [WHITE, WHITE, colours.grey(rng.choice((0, 30, 50))), vivid(rng), vivid(rng)]
+        palette += [deep(rng), pale(rng)]
+        if placed.style in ("subtitle", "meme"):
+            palette = [WHITE, WHITE, WHITE, (255, 232, 40)]
+        colour = rng.choice(palette)
         if backing in ("none", "shadow"):
-            for ink in (colour, rng.choice(colours), WHITE, BLACK):
+            for ink in (colour, rng.choice(palette), WHITE, BLACK):
                 if backdrop.contrast(ink, except_for=0.04) >= LEGIBLE:
-                    return backing, [Ink(ink), Ink(BLACK, 0.7 if luma(ink) > 100 else 0.25), CLEAR]
+                    shadow = Ink(BLACK, 0.7 if colours.luma(ink) > 100 else 0.25)
+                    return backing, [Ink(ink), shadow, CLEAR]
             # Legibility comes before the recipe's wish for bare letters.
             rescues: list[Backing] = ["plate", "panel"]
-            if plan.block.em >= THIN_BELOW:  # an outline clogs smaller letters
+            if placed.block.em >= THIN_BELOW:  # an outline clogs smaller letters
                 rescues += ["outline", "outline"]
             backing = rng.choice([b for b in rescues if b in self.backings] or ["outline"])
-        behind = Ink(opposite(colour))
+        behind = Ink(colours.opposite(colour))
         if backing != "outline":
             tint = rng.choice((vivid, vivid, deep, pale))(rng)
             fancy = Ink(behind.colour, rng.uniform(0.6, 0.9)) if rng.random() < 0.3 else Ink(tint)
@@ -167,7 +148,7 @@ def _backed(letters: Mask, backing: Backing, stroke: int, roundness: float) -> S
     behind = nothing = np.zeros_like(letters)
     match backing:
         case "outline":
-            behind = grown(letters, stroke)
+            behind = dilated(letters, stroke)
         case "shadow":
             behind = blurred(shifted(letters, stroke), stroke // 2)
         case "plate":

@@ -4,7 +4,7 @@
 
 from random import Random
 
-from icd_pipeline.inject.watermark import names
+from icd_pipeline.inject.drawing.words import HAN, coin_word
 
 NOUNS = """morning garden city river kitchen journey market winter summer family coffee music school
 island weekend festival recipe project window mountain library bicycle holiday question answer idea
@@ -35,7 +35,7 @@ def headline(rng: Random) -> str:
             f"{verb} {_thing(rng)}{rng.choice(('', '!', ' today'))}",
             f"{rng.randint(3, 25)} ways to {verb} your {noun}",
             f"how to {verb} {_thing(rng)}",
-            f"{names.coined(rng)} {noun} {rng.randint(1990, 2030)}",
+            f"{coin_word(rng)} {noun} {rng.randint(1990, 2030)}",
             f"{noun} & {rng.choice(NOUNS)}",
             noun,
         )
@@ -62,7 +62,7 @@ def label(rng: Random) -> str:
             f"{rng.randrange(24)}:{rng.randrange(60):02}",
             f"{number} {rng.choice(('cm', 'kg', 'ml', 'km', 'GB'))}",
             f"{rng.choice(('Step', 'Part', 'Room', 'Day', 'Fig.'))} {number}",
-            f"{rng.choice(names.coined(rng)).upper()}X-{rng.randint(100, 9999)}",
+            f"{rng.choice(coin_word(rng)).upper()}X-{rng.randint(100, 9999)}",
             rng.choice(NOUNS).title(),
         )
     )
@@ -73,7 +73,7 @@ def translated(text: str, rng: Random) -> str:
     count = len(text.split())
     if rng.random() < 0.5:
         return " ".join(rng.choices(_RUSSIAN, k=count)).capitalize()
-    phrases = ("".join(rng.choices(names.HAN, k=rng.randint(2, 6))) for _ in range(count // 2 + 1))
+    phrases = ("".join(rng.choices(HAN, k=rng.randint(2, 6))) for _ in range(count // 2 + 1))
     return " ".join(phrases)
 
 

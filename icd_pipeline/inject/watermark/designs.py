@@ -101,9 +101,9 @@ class Designer:
             return text
         sign = text[0] if text[0] in "@©" else ""
         shorter = sign + self.owner.domain
-        return (
-            shorter if len(shorter) <= self._letters else (sign + self.owner.head)[: self._letters]
-        )
+        if len(shorter) <= self._letters:
+            return shorter
+        return (sign + self.owner.head)[: self._letters]
 
     def _face(self, suited: Sequence[FontKind]) -> Face:
         return pick_face(self.rng, suited, self.fonts)

@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 from fonticon_fa6 import FA6S
 
-from icd_pipeline.core.images import resize, size_of
+from icd_pipeline.core.images import rescale, resize, size_of
 from icd_pipeline.inject.drawing.lettering import set_line
-from icd_pipeline.inject.drawing.overlay import Mask, scaled
-from icd_pipeline.inject.drawing.shapes import grown, plate
+from icd_pipeline.inject.drawing.overlay import Mask
+from icd_pipeline.inject.drawing.shapes import dilated, plate
 from icd_pipeline.inject.fonts import ICONS, Face
 
 Art = np.ndarray  # 2 × height × width, uint8: where the main ink goes, and where the accent goes
@@ -66,7 +66,7 @@ def badge(rng: Random, motif: Mask, side: int) -> Art:
         shape = icon(rng.choice(_BADGE_ICONS), side)
     motif = _centred(motif, shape, 0.5 if kind > 0.75 else 0.66)
     if side >= 16 and rng.random() < 0.6:  # the gap shows it even where both inks are the same
-        return np.stack([motif, cv2.subtract(shape, grown(motif, 1))])
+        return np.stack([motif, cv2.subtract(shape, dilated(motif, 1))])
     shape = cv2.subtract(shape, motif)
     return np.stack([np.zeros_like(motif), shape])
 
@@ -99,7 +99,7 @@ def _inked(mask: Mask, rng: Random) -> Art:
 def _centred(motif: Mask, on: Mask, most: float) -> Mask:
     """The motif in the middle of a canvas like `on`, filling no more than `most` of its sides."""
     canvas = np.zeros_like(on)
-    motif = scaled(motif, min(1, most * len(on) / len(motif), most * on.shape[1] / motif.shape[1]))
+    motif = rescale(motif, min(1, most * len(on) / len(motif), most * on.shape[1] / motif.shape[1]))
     width, height = size_of(motif)
     x, y = (on.shape[1] - width) // 2, (len(on) - height) // 2
     canvas[y : y + height, x : x + width] = motif
@@ -115,7 +115,7 @@ def _abstract(rng: Random, side: int) -> Art:
         cv2.fillPoly(art[index % 2], [corners.astype(np.int32)], 255, cv2.LINE_AA, _SUBPIXEL_BITS)
     planes = art[0], cv2.subtract(art[1], art[0])
     x, y, width, height = cv2.boundingRect(art[0] | art[1])
-    return np.stack([scaled(p[y : y + height, x : x + width], side / canvas) for p in planes])
+    return np.stack([rescale(p[y : y + height, x : x + width], side / canvas) for p in planes])
 
 
 # Each figure is a list of polygons, with x and y from -1 to 1.

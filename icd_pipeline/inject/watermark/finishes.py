@@ -10,7 +10,7 @@ import numpy as np
 from icd_pipeline.core.images import size_of
 from icd_pipeline.inject.drawing.colours import BLACK, WHITE, Backdrop, deep, grey, opposite, vivid
 from icd_pipeline.inject.drawing.overlay import Ink, Stencil
-from icd_pipeline.inject.drawing.shapes import blurred, grown, padded, plate, shifted
+from icd_pipeline.inject.drawing.shapes import blurred, dilated, padded, plate, shifted
 from icd_pipeline.inject.watermark.emblems import Art
 
 Finish = Literal["plain", "shadow", "outline", "hollow", "emboss", "frame", "plate", "cutout"]
@@ -20,7 +20,7 @@ Palette = Literal["white", "grey", "black", "colour"]
 _BACKING: dict[Finish, float] = {"shadow": 0.3, "outline": 0.6, "emboss": 0.3, "plate": 1}
 
 
-def finished(art: Art, finish: Finish, em: float, rng: Random) -> Stencil:
+def apply_finish(art: Art, finish: Finish, em: float, rng: Random) -> Stencil:
     """The inks are the main one, the accent, and one for whatever lies behind the letters."""
     stroke = max(1, round(em * rng.uniform(0.02, 0.06)))
     if finish in ("frame", "plate", "cutout"):
@@ -38,9 +38,9 @@ def finished(art: Art, finish: Finish, em: float, rng: Random) -> Stencil:
             if rng.random() < 0.6:
                 behind = blurred(behind, stroke)
         case "outline":
-            behind = grown(letters, stroke)
+            behind = dilated(letters, stroke)
         case "hollow":
-            main, accent = cv2.subtract(grown(letters, stroke), letters), nothing
+            main, accent = cv2.subtract(dilated(letters, stroke), letters), nothing
         case "emboss":  # a lit edge and a shaded one, with little between them
             behind = shifted(letters, stroke)
             main = cv2.addWeighted(letters, 1, behind, -rng.uniform(0.5, 1), 0)
@@ -71,9 +71,9 @@ def visible_inks(
     If none shows even at the top of the range, the one that comes nearest.
     """
     # Thin strokes and busy backgrounds both call for more contrast, in levels of 255.
-    needed = (
-        (16 + backdrop.busyness) * (1 + 12 / em) * (1.4 if finish in ("hollow", "emboss") else 1)
-    )
+    needed = (16 + backdrop.busyness) * (1 + 12 / em)
+    if finish in ("hollow", "emboss"):
+        needed *= 1.4
     tried = []
     for palette in palettes:
         main, accent, behind = _inks(palette, finish, rng)

@@ -5,30 +5,22 @@ from random import Random
 from typing import NamedTuple, TypeVar, get_args
 
 from icd_pipeline.core.geometry import PixelBox, Size
-from icd_pipeline.core.images import size_of
+from icd_pipeline.core.images import rescale, size_of
 from icd_pipeline.core.settings import Range, Share
 from icd_pipeline.inject.base import Injector
+from icd_pipeline.inject.drawing import placement
 from icd_pipeline.inject.drawing.colours import Backdrop
-from icd_pipeline.inject.drawing.overlay import Overlay, Point, Stencil, scaled, turned, turned_size
-from icd_pipeline.inject.drawing.placement import (
-    Choices,
-    Degrees,
-    Portion,
-    clearest,
-    overlap,
-    part_of,
-    slide,
-    tilt,
-)
+from icd_pipeline.inject.drawing.overlay import Overlay, Point, Stencil, rotated, rotated_size
+from icd_pipeline.inject.drawing.placement import Choices, Degrees, Portion, overlap_area
 from icd_pipeline.inject.fonts import FontKind
 from icd_pipeline.inject.watermark import names
 from icd_pipeline.inject.watermark.designs import SMALLEST_EM, Designer, Style
-from icd_pipeline.inject.watermark.finishes import Finish, Palette, finished, visible_inks
-from icd_pipeline.inject.watermark.layouts import HABITS, Layout, bar, positions, tiles
+from icd_pipeline.inject.watermark.finishes import Finish, Palette, apply_finish, visible_inks
+from icd_pipeline.inject.watermark.layouts import LAYOUT_SPECS, Layout, bar, positions, tiles
 from icd_pipeline.records import Pixels
 
 T = TypeVar("T")
-# How often each is drawn, among those that the recipe allows.
+# How often each is picked, among those that the recipe allows.
 _LAYOUTS: dict[Layout, float] = {
     "corner": 34,
     "edge": 11,
@@ -51,7 +43,7 @@ _PALETTES: dict[Palette, float] = {"white": 5, "grey": 1, "black": 1, "colour": 
 ATTEMPTS = 8
 
 
-class Plan(NamedTuple):
+class PlacedMark(NamedTuple):
     layout: Layout
     finish: Finish
     em: float
@@ -73,12 +65,12 @@ class WatermarkInjector(Injector):
 
     def draw(self, image: Pixels, rng: Random, taken: Sequence[PixelBox]) -> list[PixelBox]:
         owner = names.brand(rng)
-        boxes = self._draw_one(image, owner, rng, taken, ATTEMPTS)
+        boxes = self._draw_mark(image, owner, rng, taken, ATTEMPTS)
         if rng.random() < self.second_mark:
-            boxes += self._draw_one(image, owner, rng, [*taken, *boxes], 2, needs_room=True)
+            boxes += self._draw_mark(image, owner, rng, [*taken, *boxes], 2, needs_room=True)
         return boxes
 
-    def _draw_one(
+    def _draw_mark(
         self,
         image: Pixels,
         owner: names.Brand,
@@ -89,59 +81,64 @@ class WatermarkInjector(Injector):
     ) -> list[PixelBox]:
         crowded = []
         for _ in range(attempts):
-            if plan := self._plan(size_of(image), owner, rng, taken):
-                if covered := overlap(plan.spots[0], size_of(plan.stencil), taken):
-                    crowded.append((covered, plan))
-                elif boxes := self._paint(image, plan, rng):
+            if placed := self._place(size_of(image), owner, rng, taken):
+                if covered := overlap_area(placed.spots[0], size_of(placed.stencil), taken):
+                    crowded.append((covered, placed))
+                elif boxes := self._paint(image, placed, rng):
                     return boxes
         if needs_room or not crowded:
             return []
         return self._paint(image, min(crowded, key=lambda entry: entry[0])[1], rng)
 
-    def _plan(
+    def _place(
         self, image: Size, owner: names.Brand, rng: Random, taken: Sequence[PixelBox]
-    ) -> Plan | None:
+    ) -> PlacedMark | None:
         layout = _pick(_LAYOUTS, self.layouts, rng)
-        habit = HABITS[layout]
-        em = max(part_of(self.size, habit.size, rng) * min(image), SMALLEST_EM + 1)
-        degrees = 0 if layout == "bar" else tilt(self.rotation, habit.tilted, rng)
+        spec = LAYOUT_SPECS[layout]
+        em = max(placement.log_uniform(self.size, spec.size, rng) * min(image), SMALLEST_EM + 1)
+        degrees = 0 if layout == "bar" else placement.pick_rotation(self.rotation, spec.tilted, rng)
         may_turn = self.rotation[0] < 0 < self.rotation[1]
         sideways = layout in ("edge", "bar") and may_turn and rng.random() < 0.15
         degrees, length = (90, image[1]) if sideways else (degrees, image[0])
         room = length * (0.6 if layout == "tiled" else 0.95)
         designer = Designer(rng, owner, self.fonts, em, room, low=layout == "bar")
-        art = designer.design(_pick(habit.styles, self.styles, rng))
-        finish = "plate" if layout == "bar" else _pick(_FINISHES, self.finishes, rng)
-        stencil = bar(art, designer, length) if layout == "bar" else finished(art, finish, em, rng)
-        across, down = turned_size(size_of(stencil), degrees)
+        art = designer.design(_pick(spec.styles, self.styles, rng))
+        finish: Finish
+        if layout == "bar":
+            finish, stencil = "plate", bar(art, designer, length)
+        else:
+            finish = _pick(_FINISHES, self.finishes, rng)
+            stencil = apply_finish(art, finish, em, rng)
+        across, down = rotated_size(size_of(stencil), degrees)
         scale = min(1, image[0] / across, image[1] / down)
         if em * scale < SMALLEST_EM:
             return None
-        stencil = turned(scaled(stencil, scale), degrees)
+        stencil = rotated(rescale(stencil, scale), degrees)
         if layout == "tiled":
             stencil, spots = tiles(stencil, image, em, rng)
-            spots = [at for at in spots if not overlap(at, size_of(stencil), taken)] or spots[:1]
-            if 2 * overlap(spots[0], size_of(stencil), [(0, 0, *image)]) < stencil[..., 0].size:
+            tile = size_of(stencil)
+            spots = [at for at in spots if not overlap_area(at, tile, taken)] or spots[:1]
+            if overlap_area(spots[0], tile, [(0, 0, *image)]) < tile[0] * tile[1] / 2:
                 return None  # only the fringes of tiles are left
         else:
             margin = 0 if layout == "bar" else min(image) * rng.uniform(0, 0.05)
-            slides = positions(layout, sideways, rng)
-            places = (slide(size_of(stencil), image, x, y, margin) for x, y in slides)
-            spots = [clearest(places, size_of(stencil), taken)]
-        return Plan(layout, finish, em * scale, stencil, spots)
+            anchors = positions(layout, sideways, rng)
+            places = (placement.top_left(size_of(stencil), image, x, y, margin) for x, y in anchors)
+            spots = [placement.least_overlapping(places, size_of(stencil), taken)]
+        return PlacedMark(layout, finish, em * scale, stencil, spots)
 
-    def _paint(self, image: Pixels, plan: Plan, rng: Random) -> list[PixelBox]:
-        backdrop = Backdrop(image, plan.spots[0], size_of(plan.stencil))
-        least = part_of(self.opacity, HABITS[plan.layout].opacity, rng)
+    def _paint(self, image: Pixels, placed: PlacedMark, rng: Random) -> list[PixelBox]:
+        backdrop = Backdrop(image, placed.spots[0], size_of(placed.stencil))
+        min_opacity = placement.log_uniform(self.opacity, LAYOUT_SPECS[placed.layout].opacity, rng)
         first = _pick(_PALETTES, self.colours, rng)
-        if least < 0.5 and "white" in self.colours and rng.random() < 0.6:
+        if min_opacity < 0.5 and "white" in self.colours and rng.random() < 0.6:
             first = "white"  # as most faint marks are
         palettes = [first, first, *rng.sample(self.colours, len(self.colours))]
-        opacities = least, self.opacity[1]
-        inks, opacity = visible_inks(backdrop, plan.finish, palettes, opacities, plan.em, rng)
-        overlay = Overlay.inked(plan.stencil, inks, opacity)
-        must_show = 0.01 if plan.finish == "plate" else 0.1
-        return [box for at in plan.spots if (box := overlay.paint(image, at, must_show))]
+        opacities = min_opacity, self.opacity[1]
+        inks, opacity = visible_inks(backdrop, placed.finish, palettes, opacities, placed.em, rng)
+        overlay = Overlay.inked(placed.stencil, inks, opacity)
+        must_show = 0.01 if placed.finish == "plate" else 0.1
+        return [box for at in placed.spots if (box := overlay.paint(image, at, must_show))]
 
 
 def _pick(weights: Mapping[T, float], allowed: Sequence[T], rng: Random) -> T:

@@ -11,7 +11,7 @@ import numpy as np
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.core.images import size_of
 from icd_pipeline.inject.drawing.overlay import Point, Stencil
-from icd_pipeline.inject.drawing.placement import TRIES, overlap, slide
+from icd_pipeline.inject.drawing.placement import TRIES, overlap_area, top_left
 from icd_pipeline.inject.watermark import names
 from icd_pipeline.inject.watermark.designs import Designer, Style, joined
 from icd_pipeline.inject.watermark.emblems import Art
@@ -19,7 +19,7 @@ from icd_pipeline.inject.watermark.emblems import Art
 Layout = Literal["corner", "edge", "centre", "anywhere", "tiled", "bar"]
 
 
-class Habit(NamedTuple):
+class LayoutSpec(NamedTuple):
     """How marks in one layout tend to look. Stretches are of the recipe's ranges."""
 
     size: tuple[float, float]
@@ -36,17 +36,18 @@ def _mix(*weights: float) -> dict[Style, float]:
 _SMALL = _mix(4, 6, 4, 5, 4, 2)
 _LARGE = _mix(8, 7, 1, 1, 3, 1)
 _AGENCY = _mix(8, 5, 0.3, 1, 4, 0.5)
-HABITS: dict[Layout, Habit] = {
-    "corner": Habit((0.03, 0.66), (0.5, 1.5), _SMALL),
-    "edge": Habit((0, 0.6), (0.45, 1.4), _SMALL),
-    "centre": Habit((0.5, 1), (0, 0.75), _LARGE, tilted=0.2),
-    "anywhere": Habit((0.25, 0.8), (0.1, 1.15), _LARGE, tilted=0.15),
-    "tiled": Habit((0.25, 0.65), (0, 0.65), _AGENCY, tilted=0.8),
-    "bar": Habit((0.15, 0.5), (0.75, 1.5), _AGENCY),
+LAYOUT_SPECS: dict[Layout, LayoutSpec] = {
+    "corner": LayoutSpec((0.03, 0.66), (0.5, 1.5), _SMALL),
+    "edge": LayoutSpec((0, 0.6), (0.45, 1.4), _SMALL),
+    "centre": LayoutSpec((0.5, 1), (0, 0.75), _LARGE, tilted=0.2),
+    "anywhere": LayoutSpec((0.25, 0.8), (0.1, 1.15), _LARGE, tilted=0.15),
+    "tiled": LayoutSpec((0.25, 0.65), (0, 0.65), _AGENCY, tilted=0.8),
+    "bar": LayoutSpec((0.15, 0.5), (0.75, 1.5), _AGENCY),
 }
 
 
 def positions(layout: Layout, sideways: bool, rng: Random) -> Iterator[tuple[float, float]]:
+    """Random anchors to try, as (x, y) from 0 to 1. A `sideways` mark runs along a side."""
     for _ in range(TRIES):
         end = rng.choice((0, 1, 1))
         match layout:
@@ -71,7 +72,7 @@ def bar(art: Art, designer: Designer, length: int) -> Stencil:
     _, height, width = art.shape
     length, margin = max(length, width), round(designer.em * rng.uniform(0.15, 0.45))
     strip = np.zeros((2, height + 2 * margin, length), np.uint8)
-    x, _ = slide((width, 0), (length, 0), rng.choice((0, 0.5, 0.5, 1)), 0, inset)
+    x, _ = top_left((width, 0), (length, 0), rng.choice((0, 0.5, 0.5, 1)), 0, inset)
     strip[:, margin : margin + height, x : x + width] = art
     return cv2.merge([*strip, 255 - cv2.add(*strip)])
 
@@ -88,7 +89,7 @@ def tiles(stencil: Stencil, image: Size, em: float, rng: Random) -> tuple[Stenci
         across = down = mesh
         stencil, stagger = _crossed(stencil, across), 0
         width, height = size_of(stencil)
-    x, y = slide((width, height), image, 0.5, 0.5)
+    x, y = top_left((width, height), image, 0.5, 0.5)
     x, y = x + round(rng.uniform(-0.2, 0.2) * width), y + round(rng.uniform(-0.2, 0.2) * height)
     columns, rows = math.ceil(image[0] / across / 2) + 1, math.ceil(image[1] / down / 2) + 1
     spots = [
@@ -96,7 +97,7 @@ def tiles(stencil: Stencil, image: Size, em: float, rng: Random) -> tuple[Stenci
         for row in sorted(range(-rows, rows + 1), key=abs)
         for column in sorted(range(-columns, columns + 1), key=abs)
     ]
-    return stencil, [at for at in spots if overlap(at, (width, height), [(0, 0, *image)])]
+    return stencil, [at for at in spots if overlap_area(at, (width, height), [(0, 0, *image)])]
 
 
 def _crossed(stencil: Stencil, side: int) -> Stencil:
@@ -106,6 +107,6 @@ def _crossed(stencil: Stencil, side: int) -> Stencil:
         end = side - 1 - start[0], side - 1 - start[1]
         cv2.line(tile, start, end, (200, 0, 0), 1 + side // 400, cv2.LINE_AA)
     width, height = size_of(stencil)
-    x, y = slide((width, height), (side, side), 0.5, 0.5)
+    x, y = top_left((width, height), (side, side), 0.5, 0.5)
     tile[y : y + height, x : x + width] = stencil
     return tile

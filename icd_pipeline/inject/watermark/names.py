@@ -1,18 +1,12 @@
-"""What watermarks say. Names are coined from syllables, so that no real site is learnt."""
+"""What watermarks say. Brands, sites and people are all made up."""
 
 # ruff: noqa: SIM905 (as list literals, the word lists would take a line a word)
 
-import re
 from random import Random
 from typing import NamedTuple
 
-_ONSETS = "b br c ch cl d f fl g gr h j k l m n p pr qu r s sh st t tr v w x y z".split()
-_VOWELS = "a a e e i i o o u ai ea ia oo y".split()
-_CODAS = "n r l x s m d ra no va ly lo ta ni on".split()
-# Chance would spell these, and a model trained on the marks would learn them.
-_RUDE = re.compile(
-    "shit|tit|sex|cum|clit|fu[ckx]|fag|nig|negr|nazi|rap[ei]|peni|anus|anal|[cg]oo[nk]"
-)
+from icd_pipeline.inject.drawing.words import HAN, VOWELS, coin_word
+
 _TRADES = """stock photo pix images foto media shop store mart home homes realty estate auto cars
 news tv studio art design hub zone market deals travel food style press lens shots daily world
 online net lab box land vector clips 24 360 88 365 7""".split()
@@ -26,10 +20,6 @@ online shop,fine art prints,weddings & portraits,news network,since 1987,est. 20
 all rights reserved,buy and sell,home & garden,quality first,food and travel,productions,
 do not copy,premium collection""".replace("\n", "").split(",")
 _NOTICES = "SAMPLE PROOF PREVIEW COPYRIGHT DRAFT DEMO COPY Watermark Preview".split()
-HAN = (
-    "山水云风花月星光小大天海林美好家乐生活摄影图片网新闻中"
-    "文时尚旅行食记城市春秋东南明日白金人车房产视频"
-)
 _KANA = "あいうかきさしたなのはまみやゆらりんアイカクスタトフマラルン"
 _HANGUL = "가나다라마바사아자하늘별빛꽃사진여행일상"
 _CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхижклмнопкрстувшзыз")
@@ -43,14 +33,8 @@ class Brand(NamedTuple):
     domain: str
 
 
-def coined(rng: Random) -> str:
-    syllables = [rng.choice(_ONSETS) + rng.choice(_VOWELS) for _ in range(rng.choice((1, 1, 2)))]
-    word = "".join(syllables) + rng.choice(_CODAS)
-    return coined(rng) if _RUDE.search(word) else word
-
-
 def brand(rng: Random) -> Brand:
-    head, tail, ending = coined(rng), rng.choice(_TRADES), rng.choice(_ENDINGS)
+    head, tail, ending = coin_word(rng), rng.choice(_TRADES), rng.choice(_ENDINGS)
     domain = head + tail + ending
     match rng.randrange(20):
         case 0:
@@ -60,9 +44,9 @@ def brand(rng: Random) -> Brand:
         case 2 | 3 | 4:
             return Brand(head, ending, head + ending)
         case 5 | 6:
-            return Brand(head + rng.choice(_VOWELS), "", head + ending)
+            return Brand(head + rng.choice(VOWELS), "", head + ending)
         case 7 | 8:
-            return Brand(head, coined(rng), domain)
+            return Brand(head, coin_word(rng), domain)
         case 9:
             return Brand("".join(rng.sample("ABCDEFGHKLMNPRSTV", rng.randint(2, 3))), tail, domain)
         case _:
@@ -70,14 +54,14 @@ def brand(rng: Random) -> Brand:
 
 
 def person(rng: Random) -> str:
-    return f"{rng.choice(_GIVEN_NAMES)} {coined(rng).title()}"
+    return f"{rng.choice(_GIVEN_NAMES)} {coin_word(rng).title()}"
 
 
 def handle(rng: Random) -> str:
     if rng.random() < 0.15:
-        return "@" + _east_asian(rng) + rng.choice(("", "_", _east_asian(rng), coined(rng)))
-    first = rng.choice((coined(rng), rng.choice(_GIVEN_NAMES).lower()))
-    second = rng.choice((coined(rng), rng.choice(_TRADES), str(rng.randrange(2030)), "official"))
+        return "@" + _east_asian(rng) + rng.choice(("", "_", _east_asian(rng), coin_word(rng)))
+    first = rng.choice((coin_word(rng), rng.choice(_GIVEN_NAMES).lower()))
+    second = rng.choice((coin_word(rng), rng.choice(_TRADES), str(rng.randrange(2030)), "official"))
     if rng.random() < 0.2:
         return f"@{first.title()}{second.title()}"
     return f"@{first}{rng.choice(('', '', '_', '.'))}{second}"
