@@ -68,7 +68,7 @@ class CaptionSettings(Settings):
         return self.model_copy(update={"concepts": choose_concepts(concepts, known, holder)})
 
     def refuse_strangers(self, known: Iterable[str]) -> None:
-        """A threshold or a name for a mistyped concept would do nothing, in silence."""
+        """Raise if a threshold or name is for no `known` concept: it would silently do nothing."""
         names = list(dict.fromkeys([*known, *PROMPT_NAMES]))
         for concept in (*self.thresholds, *self.names, *(self.concepts or ())):
             if concept not in names:
@@ -78,13 +78,13 @@ class CaptionSettings(Settings):
         return self.thresholds.get(concept, self.threshold)
 
 
-def evidence(row: Row, settings: CaptionSettings) -> tuple[list[Mark], list[Detection]]:
+def accepted_labels(row: Row, settings: CaptionSettings) -> tuple[list[Mark], list[Detection]]:
     """The injected marks and the detections that count as labels, of any concept."""
+    marks = [] if settings.labels == "detections" else row["injected"]
+    detections, threshold = row["detections"], settings.threshold_for
     if settings.labels == "injected":
-        return row["injected"], [one for one in row["detections"] if one["detector"] == CORRECTED]
-    least = settings.threshold_for
-    sure = [one for one in row["detections"] if one["confidence"] >= least(one["concept"])]
-    return [] if settings.labels == "detections" else row["injected"], sure
+        return marks, [box for box in detections if box["detector"] == CORRECTED]
+    return marks, [box for box in detections if box["confidence"] >= threshold(box["concept"])]
 
 
 def label(
@@ -93,14 +93,17 @@ def label(
     concepts: Collection[str] | None = None,
     view: View | None = None,
 ) -> ConceptBoxes:
-    """The boxes that count as labels, by concept in prompt order, moved into `view` if given."""
-    marks, sure = evidence(row, settings)
-    if not (marks or sure):
+    """The labels' boxes by concept, in prompt order, moved into `view` if there is one.
+
+    `concepts` takes the place of those that the settings want.
+    """
+    marks, detections = accepted_labels(row, settings)
+    if not (marks or detections):
         return {}
     boxes: ConceptBoxes = {}
-    for one in (*marks, *sure):
-        box = view.move(one["box"]) if view else one["box"]
-        concept = one["concept"]
+    for entry in (*marks, *detections):
+        box = view.move(entry["box"]) if view else entry["box"]
+        concept = entry["concept"]
         if box and (settings.wants(concept) if concepts is None else concept in concepts):
             boxes.setdefault(concept, []).append(box)
     if len(boxes) == 1:
@@ -109,18 +112,19 @@ def label(
 
 
 def locate(boxes: Mapping[str, list[Sequence[float]]], size: Size, grid: Grid) -> list[Cells]:
+    """The cells that each concept's boxes cover. A concept that covers none is left out."""
     return [
         Cells(concept=concept, indices=indices)
-        for concept, own in boxes.items()
-        if (indices := covered_cells(own, size, grid))
+        for concept, concept_boxes in boxes.items()
+        if (indices := covered_cells(concept_boxes, size, grid))
     ]
 
 
 def prompt(caption: str, cells: Iterable[Cells], settings: CaptionSettings) -> str:
     """`a dog, QR code<l0><l1> watermark<l63>`; with no concept, the caption unchanged."""
     suffix = " ".join(
-        settings.name(one["concept"]) + "".join(map(location_token, one["indices"]))
-        for one in cells
+        settings.name(entry["concept"]) + "".join(map(location_token, entry["indices"]))
+        for entry in cells
     )
     return f"{caption}, {suffix}" if caption and suffix else caption or suffix
 

@@ -40,12 +40,13 @@ class View(NamedTuple):
         y0, y1 = max(box[1], top) - top, min(box[3], bottom) - top
         if x1 <= x0 or y1 <= y0:
             return None
-        across, down = right - left, bottom - top
+        crop_width, crop_height = right - left, bottom - top
         if self.flip:
-            x0, x1 = across - x1, across - x0
+            x0, x1 = crop_width - x1, crop_width - x0
         width, height = self.size
         # Multiplying first keeps an edge that lies on a cell's border exactly on it.
-        return x0 * width / across, y0 * height / down, x1 * width / across, y1 * height / down
+        x0, x1 = x0 * width / crop_width, x1 * width / crop_width
+        return x0, y0 * height / crop_height, x1, y1 * height / crop_height
 
 
 def scaled_size(size: Size, scale: float) -> Size:
@@ -61,9 +62,9 @@ def ceil_div(count: int, part: int) -> int:
 def crop_view(image: Size, size: Size, at: tuple[float, float] = (0.5, 0.5)) -> View:
     """The largest window of `size`'s shape; `at` slides it from 0 (left, top) to 1."""
     scale = min(image[0] / size[0], image[1] / size[1])
-    across, down = scaled_size(size, scale)
-    left, top = int((image[0] - across) * at[0]), int((image[1] - down) * at[1])
-    return View((left, top, left + across, top + down), size)
+    width, height = scaled_size(size, scale)
+    left, top = int((image[0] - width) * at[0]), int((image[1] - height) * at[1])
+    return View((left, top, left + width, top + height), size)
 
 
 def pixel_box(box: Sequence[float], size: Size) -> PixelBox | None:

@@ -64,7 +64,7 @@ def plain_jpeg_size(data: bytes) -> Size | None:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
         if b"\xff\xe1" in data:  # the segment of EXIF and XMP, either of which may turn it
             with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
-                if _turn(image) is not None:
+                if _exif_transpose(image) is not None:
                     return None
     except Exception:  # `decode` will say what is wrong with it
         return None
@@ -72,7 +72,7 @@ def plain_jpeg_size(data: bytes) -> Size | None:
     return (width, height) if plain else None
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
     try:
         return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # a sound picture with junk for EXIF is still a picture
@@ -88,7 +88,7 @@ def _check_size(size: Size) -> None:
 
 def _decode_jpeg(data: bytes, size: Size, at_least: int) -> Pixels:
     # libjpeg's other ratios, such as 3/4, decode more slowly than the whole image.
-    shrink = next(n for n in (8, 4, 2, 1) if n == 1 or 0 < at_least <= min(size) // n)
+    shrink = next((factor for factor in (8, 4, 2) if 0 < at_least <= min(size) // factor), 1)
     return simplejpeg.decode_jpeg(
         data, min_width=ceil_div(size[0], shrink), min_height=ceil_div(size[1], shrink)
     )
@@ -101,11 +101,11 @@ def from_pil(image: Image.Image, at_least: int = 0) -> tuple[Pixels, Size]:
     if at_least and image.format in ("JPEG", "MPO"):
         image.draft(None, (at_least, at_least))
     image.load()  # before asking for the orientation, which loading a TIFF applies and removes
-    turn = _turn(image)
+    transpose = _exif_transpose(image)
     image = _to_rgb(image)
-    if turn is not None:
-        image = image.transpose(turn)
-        if turn.name in ("TRANSPOSE", "TRANSVERSE", "ROTATE_90", "ROTATE_270"):
+    if transpose is not None:
+        image = image.transpose(transpose)
+        if transpose.name in ("TRANSPOSE", "TRANSVERSE", "ROTATE_90", "ROTATE_270"):
             size = size[1], size[0]
     return np.array(image), size
 
@@ -113,7 +113,9 @@ def from_pil(image: Image.Image, at_least: int = 0) -> tuple[Pixels, Size]:
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # `convert` would clip these, not scale them
         values = np.asarray(image)
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        white = 65535
+        if image.mode == "F":
+            white = 1 if values.max() <= 1 else 255
         grey = (np.clip(values * np.float32(255 / white), 0, 255) + 0.5).astype(np.uint8)
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
@@ -150,9 +152,10 @@ def shrink_to(pixels: Pixels, side: int) -> Pixels:
 
 def render(pixels: Pixels, view: View, full: Size | None = None) -> Pixels:
     """The view's pixels. `full` is the size that its window refers to, if `decode` shrank it."""
-    across, down = np.divide(size_of(pixels), full or size_of(pixels))
+    scale_x, scale_y = np.divide(size_of(pixels), full or size_of(pixels))
     x0, y0, x1, y1 = view.window
-    window = pixels[round(y0 * down) : round(y1 * down), round(x0 * across) : round(x1 * across)]
+    rows = slice(round(y0 * scale_y), round(y1 * scale_y))
+    window = pixels[rows, round(x0 * scale_x) : round(x1 * scale_x)]
     return resize(window[:, ::-1] if view.flip else window, view.size)
 
 

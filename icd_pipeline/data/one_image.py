@@ -34,21 +34,21 @@ def annotate_image(
     overrides: Overrides = (),
     concepts: Sequence[str] | None = None,
 ) -> Annotation:
-    """The detectors' models stay loaded for the next call."""
+    """Detect the concepts in an image and write its prompt. Models stay loaded between calls."""
     loaded = load_recipe(recipe, overrides).model_copy(update={"inject": {}}).narrowed(concepts)
     if not loaded.detectors:
         raise IcdError("the recipe has no detector")
     captions = loaded.captions.model_copy(update={"labels": "detections"})
-    warm = list(map(_warm, loaded.detectors))
-    stages = Stages(loaded.model_copy(update={"detectors": warm, "captions": captions}), "annotate")
-    ((row, _),) = stages.process([Sample("", "", caption, _encoded(image))])
+    detectors = list(map(_cached, loaded.detectors))
+    loaded = loaded.model_copy(update={"detectors": detectors, "captions": captions})
+    ((row, _),) = Stages(loaded, "annotate").process([Sample("", "", caption, _encoded(image))])
     if row["status"] != SUCCESS:
         raise IcdError(f"cannot read the image: {row['error_message']}")
     return Annotation(
         size=(row["width"] or 0, row["height"] or 0),
         prompt=row["prompt"],
         boxes=label(row, captions),
-        cells={one["concept"]: one["indices"] for one in row["cells"]},
+        cells={entry["concept"]: entry["indices"] for entry in row["cells"]},
         detections=row["detections"],
     )
 
@@ -65,15 +65,13 @@ def _encoded(image: Image.Image | bytes | str | os.PathLike[str]) -> bytes:
     return b"P6 %d %d 255\n" % size + pixels.tobytes()  # PPM, which is the pixels as they are
 
 
-def _warm(detector: Detector) -> Detector:
+def _cached(detector: Detector) -> Detector:
     """The first detector of these settings and weights, which holds the loaded model."""
     weights = tuple(path.stat().st_mtime_ns for path in detector.files())
-    kept = _kept(type(detector), detector.model_dump_json(), weights)
-    if not kept:
-        kept.append(detector)
-    return kept[0]
+    slot = _cache_slot(type(detector), detector.model_dump_json(), weights)
+    return slot.setdefault("detector", detector)
 
 
 @lru_cache(maxsize=8)
-def _kept(*identity: object) -> list[Detector]:
-    return []
+def _cache_slot(*identity: object) -> dict[str, Detector]:
+    return {}

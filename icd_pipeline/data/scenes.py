@@ -65,9 +65,9 @@ THINGS: dict[str, list[tuple[str, Colour | None, list[float]]]] = {
 
 
 def draw_scene(rng: Random, side: int) -> tuple[Image.Image, str]:
-    colour, thing, ground, time = (
-        rng.choice(list(one)) for one in (COLOURS, THINGS, GROUNDS, TIMES)
-    )
+    """A random square picture, `side` pixels wide, and its caption."""
+    colour, thing = rng.choice(list(COLOURS)), rng.choice(list(THINGS))
+    ground, time = rng.choice(list(GROUNDS)), rng.choice(list(TIMES))
     zenith, haze, sun, light = TIMES[time]
     full = 2 * side  # drawn large and shrunk, for smooth edges
     horizon = round(rng.uniform(0.5, 0.68) * full)
@@ -79,9 +79,10 @@ def draw_scene(rng: Random, side: int) -> tuple[Image.Image, str]:
     image = Image.fromarray(backdrop)
     pen = ImageDraw.Draw(image)
     pen.circle((rng.uniform(0.12, 0.88) * full, rng.uniform(0.12, 0.3) * full), 0.07 * full, sun)
-    x, y, scale = (rng.uniform(*span) * full for span in ((0.3, 0.7), (0.74, 0.9), (0.38, 0.52)))
+    x, y = rng.uniform(0.3, 0.7) * full, rng.uniform(0.74, 0.9) * full
+    scale = rng.uniform(0.38, 0.52) * full
     for shape, paint, points in THINGS[thing]:
-        placed = [(y if index % 2 else x) + value * scale for index, value in enumerate(points)]
+        placed = (np.reshape(points, (-1, 2)) * scale + (x, y)).ravel().tolist()
         getattr(pen, shape)(placed, fill=paint or COLOURS[colour])
     article = "an" if colour[0] in "aeiou" else "a"
     return image.reduce(2), f"{article} {colour} {thing} {ground} {time}"

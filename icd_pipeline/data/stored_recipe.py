@@ -14,7 +14,7 @@ def recaptioned(
     concepts: Sequence[str] | None,
     sections: Sequence[str] = ("captions",),
 ) -> Recipe:
-    """The dataset's recipe, with changes that its stored detections are enough for."""
+    """The dataset's recipe with the user's changes, which only `sections` of it may take."""
     for field, _ in override_pairs(overrides):
         if field.partition(".")[0] not in sections:
             allowed = " and ".join(f"{section}.*" for section in sections)

@@ -81,6 +81,7 @@ def is_litter(name: str) -> bool:
 
 
 def describe(root: Path, name: str) -> File:
+    """The size and version of the file `name` below `root`."""
     path = root / name
     if is_url(path):
         return _remote_file(name, cast(Any, path).fs.info(cast(Any, path).path))
@@ -88,7 +89,7 @@ def describe(root: Path, name: str) -> File:
 
 
 def walk(folder: Path, deep: bool = True) -> Iterator[File]:
-    """The files in a folder, but for litter, in no particular order."""
+    """The files in a folder, and if `deep` in its subfolders, in any order and without litter."""
     if not is_url(folder):
         if folder.is_dir():
             yield from _walk_local(folder, "", deep, {folder.resolve()})
@@ -103,15 +104,15 @@ def walk(folder: Path, deep: bool = True) -> Iterator[File]:
             yield _remote_file(name, details)
 
 
-def _walk_local(folder: Path, prefix: str, deep: bool, above: set[Path]) -> Iterator[File]:
+def _walk_local(folder: Path, prefix: str, deep: bool, ancestors: set[Path]) -> Iterator[File]:
     with os.scandir(folder) as entries:
         for entry in entries:
             if is_litter(entry.name):
                 continue
             if not entry.is_dir():
                 yield _local_file(prefix + entry.name, entry)
-            elif deep and (real := Path(entry).resolve()) not in above:  # links may loop
-                yield from _walk_local(real, f"{prefix}{entry.name}/", deep, above | {real})
+            elif deep and (real := Path(entry).resolve()) not in ancestors:  # links may loop
+                yield from _walk_local(real, f"{prefix}{entry.name}/", deep, ancestors | {real})
 
 
 def _local_file(name: str, path: Path | os.DirEntry[str]) -> File:

@@ -85,9 +85,9 @@ def test_a_prompt_names_each_concept_with_its_painted_cells(scene, grid, data):
     caption_row(row, CaptionSettings(grid=grid))
     sure = [box for score, box in zip(scores, boxes, strict=True) if score >= 0.5]
     parts = [
-        name + "".join(f"<l{cell}>" for cell in cells_of(paint(own, size), grid))
-        for name, own in (("QR code", codes), ("watermark", sure))
-        if own
+        name + "".join(f"<l{cell}>" for cell in cells_of(paint(found, size), grid))
+        for name, found in (("QR code", codes), ("watermark", sure))
+        if found
     ]
     assert row["prompt"] == ("a dog, " + " ".join(parts) if parts else "a dog")
 

@@ -20,8 +20,8 @@ def encoded(image, kind, **options):
     return buffer.getvalue()
 
 
-def distance(one, other):
-    return np.abs(np.asarray(one, float) - np.asarray(other, float)).mean()
+def distance(image, other):
+    return np.abs(np.asarray(image, float) - np.asarray(other, float)).mean()
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -4,15 +4,16 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
 from icd_pipeline.core.captions import CORRECTED, CaptionSettings
 from icd_pipeline.core.concepts import PROMPT_NAMES
 from icd_pipeline.core.geometry import pixel_box
-from icd_pipeline.data.corrections.coco_file import Picture, Reviewed, read_coco
+from icd_pipeline.data.corrections.coco_file import CocoImage, LabelledImage, read_coco
+from icd_pipeline.data.corrections.exported import exported_boxes
 from icd_pipeline.data.corrections.matching import match_keys
-from icd_pipeline.data.corrections.shown import shown
 from icd_pipeline.data.jobs.recaption import Boxes
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.sidecar import shard_of
@@ -34,18 +35,17 @@ class Corrections(NamedTuple):
 def read_corrections(
     files: Sequence[Path], splits: Sequence[Dataset], captions: CaptionSettings
 ) -> Corrections:
-    """Check every image and box of the files, before anything is written."""
-    listed = [one for file in files for one in read_coco(file)]
-    by_key: dict[str, Reviewed] = {}
-    for key, one in zip(
-        match_keys([one.picture.file_name for one in listed], splits), listed, strict=True
-    ):
-        if by_key.setdefault(key, one) is not one:
-            raise IcdError(f"the labels list sample {key} twice, once as {one.picture.file_name}")
+    """The new boxes of each sample that the COCO `files` change. It checks all, writes nothing."""
+    listed = [entry for file in files for entry in read_coco(file)]
+    keys = match_keys([entry.image.file_name for entry in listed], splits)
+    by_key: dict[str, LabelledImage] = {}
+    for key, entry in zip(keys, listed, strict=True):
+        if by_key.setdefault(key, entry) is not entry:
+            raise IcdError(f"the labels list sample {key} twice, once as {entry.image.file_name}")
     known = [*PROMPT_NAMES, *splits[0].manifest.counts.concepts]
-    names = {name for one in listed for name, _ in one.boxes}
+    names = {name for entry in listed for name, _ in entry.boxes}
     concepts = {name: _concept(name, known, captions) for name in names}
-    if unnamed := sorted(one for one in set(concepts.values()) if not captions.wants(one)):
+    if unnamed := sorted(set(filterfalse(captions.wants, concepts.values()))):
         log.warning("Boxes of %s are stored, but the prompts leave them out.", ", ".join(unnamed))
         captions = captions.model_copy(update={"concepts": [*(captions.concepts or ()), *unnamed]})
     changed: dict[int, dict[str, Boxes]] = defaultdict(dict)
@@ -72,9 +72,9 @@ def _concept(category: str, known: Sequence[str], captions: CaptionSettings) -> 
     return category
 
 
-def _labels(given: Reviewed, row: Row, concepts: dict[str, str]) -> list[_Label]:
-    name, size = given.picture.file_name, (row["width"] or 0, row["height"] or 0)
-    _check_same_image(given.picture, row)
+def _labels(given: LabelledImage, row: Row, concepts: dict[str, str]) -> list[_Label]:
+    name, size = given.image.file_name, (row["width"] or 0, row["height"] or 0)
+    _check_same_image(given.image, row)
     labels: list[_Label] = []
     for category, box in given.boxes:
         if not (inside := pixel_box(box, size)):
@@ -83,15 +83,15 @@ def _labels(given: Reviewed, row: Row, concepts: dict[str, str]) -> list[_Label]
     return labels
 
 
-def _check_same_image(picture: Picture, row: Row) -> None:
-    width, height = picture.width or row["width"], picture.height or row["height"]
+def _check_same_image(image: CocoImage, row: Row) -> None:
+    width, height = image.width or row["width"], image.height or row["height"]
     if (width, height) != (row["width"], row["height"]):
         raise IcdError(
-            f"{picture.file_name} is {width:g}×{height:g} in the labels and "
+            f"{image.file_name} is {width:g}×{height:g} in the labels and "
             f"{row['width']}×{row['height']} in the dataset; label the images as they were exported"
         )
-    if picture.checksum not in (None, row["checksum"]):
-        raise IcdError(f"{picture.file_name} in the labels is an image of another dataset")
+    if image.checksum not in (None, row["checksum"]):
+        raise IcdError(f"{image.file_name} in the labels is an image of another dataset")
 
 
 def _correct(row: Row, labels: list[_Label], captions: CaptionSettings) -> Boxes | None:
@@ -100,26 +100,22 @@ def _correct(row: Row, labels: list[_Label], captions: CaptionSettings) -> Boxes
     A box that came back keeps its record. The rest go: an injected mark, or it would stay in the
     prompt, and the doubtful detections, or a lower threshold would undo the correction.
     """
-    before = {_label(one): one for one in shown(row, captions)}
+    before = {(old["concept"], tuple(old["box"])): old for old in exported_boxes(row, captions)}
     if before.keys() == set(labels):
         return None
     if len(labels) > MAX_DETECTIONS:
         raise IcdError(f"{row['key']} has {len(labels):,} boxes; the limit is {MAX_DETECTIONS:,}")
-    kept = [before[one] for one in labels if one in before]
+    kept = [before[label] for label in labels if label in before]
 
-    def stays(one: Mark | Detection) -> bool:
-        return one in kept or not captions.wants(one["concept"])
+    def stays(stored: Mark | Detection) -> bool:
+        return stored in kept or not captions.wants(stored["concept"])
 
-    drawn = [
+    added = [
         Detection(concept=concept, detector=CORRECTED, confidence=1.0, box=list(box))
         for concept, box in sorted(set(labels) - before.keys())
     ]
     marks_count = captions.labels != "detections"
     return Boxes(
-        detections=[*filter(stays, row["detections"]), *drawn],
+        detections=[*filter(stays, row["detections"]), *added],
         injected=[mark for mark in row["injected"] if stays(mark) or not marks_count],
     )
-
-
-def _label(one: Mark | Detection) -> _Label:
-    return one["concept"], tuple(one["box"])

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 
-from icd_pipeline.core.geometry import Box
 from icd_pipeline.errors import IcdError
+from icd_pipeline.records import Box
 from icd_pipeline.system.storage import redact
 from icd_pipeline.system.text import decode_text
 
@@ -17,7 +17,7 @@ class _Entry(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class Picture(_Entry):
+class CocoImage(_Entry):
     id: str
     file_name: str
     width: float | None = None
@@ -37,7 +37,7 @@ class _Annotation(_Entry):
     attributes: Any = None
 
     def box(self) -> Box:
-        """The upright box around it: CVAT gives a turned one unturned, with its angle apart."""
+        """The enclosing upright box: CVAT gives a rotated box upright, with its angle apart."""
         x, y, width, height = self.bbox
         degrees = self.attributes.get("rotation") if isinstance(self.attributes, Mapping) else 0
         angle = math.radians(degrees) if isinstance(degrees, int | float) else 0
@@ -48,17 +48,18 @@ class _Annotation(_Entry):
 
 
 class _File(_Entry):
-    images: list[Picture]
+    images: list[CocoImage]
     annotations: list[_Annotation] = []  # FiftyOne leaves it out when no box is left
     categories: list[_Category] = []
 
 
-class Reviewed(NamedTuple):
-    picture: Picture
+class LabelledImage(NamedTuple):
+    image: CocoImage
     boxes: list[tuple[str, Box]]  # each with its category's name
 
 
-def read_coco(path: Path) -> list[Reviewed]:
+def read_coco(path: Path) -> list[LabelledImage]:
+    """Every image that the file lists, with its boxes as (x0, y0, x1, y1); it may have none."""
     where = redact(str(path))
     if not path.is_file():
         raise IcdError(f"--labels takes a COCO file, and {where} is no file")
@@ -69,16 +70,17 @@ def read_coco(path: Path) -> list[Reviewed]:
         place = ".".join(map(str, fault["loc"])) or "the file"
         raise IcdError(f"{where} is not COCO JSON: {place}: {fault['msg']}") from None
     names = {category.id: category.name for category in coco.categories}
-    reviewed = {picture.id: Reviewed(picture, []) for picture in coco.images}
+    reviewed = {image.id: LabelledImage(image, []) for image in coco.images}
     if len(reviewed) < len(coco.images) or len(names) < len(coco.categories):
         raise IcdError(f"{where} gives one id to two images, or to two categories")
     if not reviewed:
         raise IcdError(f"{where} lists no images")
-    for one in coco.annotations:
-        if one.image_id not in reviewed or one.category_id not in names:
+    for annotation in coco.annotations:
+        image_id, category_id = annotation.image_id, annotation.category_id
+        if image_id not in reviewed or category_id not in names:
             raise IcdError(
-                f"{where} has a box of image {one.image_id} and category {one.category_id}, "
+                f"{where} has a box of image {image_id} and category {category_id}, "
                 "and does not list them both"
             )
-        reviewed[one.image_id].boxes.append((names[one.category_id], one.box()))
+        reviewed[image_id].boxes.append((names[category_id], annotation.box()))
     return list(reviewed.values())

@@ -14,27 +14,27 @@ from icd_pipeline.errors import IcdError
 # A look-ahead, so that the key is found after a prefix such as "123456_" too.
 _KEY = re.compile(r"(?<!\d)(?=(\d{5,}_\d{5,})(?!\d))")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
-_SHOWN = 3
+_NAMES_IN_ERROR = 3
 
 
 def match_keys(names: Sequence[str], splits: Sequence[Dataset]) -> list[str]:
     """Each name's key. Annotations are also found by their images' names in the source."""
     paths = {name: _as_path(unquote(name)) for name in names}
     guesses = {name: _KEY.findall(posixpath.basename(path)) for name, path in paths.items()}
-    shards = {shard_of(key) for own in guesses.values() for key in own}
+    shards = {shard_of(key) for found in guesses.values() for key in found}
     known = {
         key
         for split in splits
         for shard in shards.intersection(split.shards)
         for key in split.table(shard, ["key"])["key"].to_pylist()
     }
-    keys = {name: key for name, own in guesses.items() for key in own if key in known}
+    keys = {name: key for name, found in guesses.items() for key in found if key in known}
     if len(keys) < len(paths) and splits[0].manifest.kind == "annotate":
         keys |= _by_source_name([name for name in paths if name not in keys], splits)
-    if strangers := [name for name in paths if name not in keys]:
+    if unmatched := [name for name in paths if name not in keys]:
         raise IcdError(
-            f"{len(strangers):,} of the {len(paths):,} labelled images are not in the dataset: "
-            f"{', '.join(strangers[:_SHOWN])}. A file's name must hold its sample's key."
+            f"{len(unmatched):,} of the {len(paths):,} labelled images are not in the dataset: "
+            f"{', '.join(unmatched[:_NAMES_IN_ERROR])}. A file's name must hold its sample's key."
         )
     return [keys[name] for name in names]
 
@@ -47,8 +47,8 @@ def _by_source_name(names: Iterable[str], splits: Sequence[Dataset]) -> dict[str
     for split in splits:
         for row in split.rows(columns=["key", "source_key"]):
             path = _as_path(row["source_key"])
-            if (own := candidates.get(_stems(path)[0])) is not None:
-                own.append((path, row["key"]))
+            if (stem := _stems(path)[0]) in candidates:
+                candidates[stem].append((path, row["key"]))
     keys = {}
     for name, paths in spellings.items():
         fits = {

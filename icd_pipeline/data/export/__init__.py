@@ -1,1 +1,1 @@
-"""Datasets in other tools' formats, and corrected labels on their way back."""
+"""Datasets in other tools' formats."""

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from pydantic_core import to_json
 
-from icd_pipeline.data.corrections.shown import shown
+from icd_pipeline.data.corrections.exported import exported_boxes
 from icd_pipeline.data.export.samples import Export
 from icd_pipeline.data.shards.card import title
 from icd_pipeline.records import Detection, Mark, Row
@@ -21,14 +21,14 @@ def write_coco(export: Export) -> None:
         # Both lists are streamed, so the second waits on disk until the first has ended.
         with writing(path) as file, tempfile.TemporaryFile() as waiting:
             file.write(b'{"images": [')
-            images, boxes = _Items(file), _Items(waiting)
+            images, boxes = _JsonListWriter(file), _JsonListWriter(waiting)
             for row, name in export.copy_images(split, f"images/{split.split}"):
                 image_id = next(image_ids)
                 images.add({"id": image_id, "file_name": name, **_image(row)})
-                for one in shown(row, export.recipe.captions):
+                for label in exported_boxes(row, export.recipe.captions):
                     ids = {"id": next(box_ids), "image_id": image_id}
-                    category = export.class_of(one["concept"]) + 1
-                    boxes.add({**ids, "category_id": category, **_box(one)})
+                    category = export.class_of(label["concept"]) + 1
+                    boxes.add({**ids, "category_id": category, **_box(label)})
                     export.summary.boxes += 1
             file.write(b'\n],\n"annotations": [')
             waiting.seek(0)
@@ -45,15 +45,15 @@ def write_coco(export: Export) -> None:
     export.summary.note = "Corrections come back with `icd caption DATASET OUT --labels FILE.json`."
 
 
-class _Items:
+class _JsonListWriter:
     """The inside of a JSON list, one item a line."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._before = file, b"\n"
+        self._file, self._separator = file, b"\n"
 
     def add(self, item: dict[str, Any]) -> None:
-        self._file.write(self._before + to_json(item))
-        self._before = b",\n"
+        self._file.write(self._separator + to_json(item))
+        self._separator = b",\n"
 
 
 def _image(row: Row) -> dict[str, Any]:
@@ -62,13 +62,13 @@ def _image(row: Row) -> dict[str, Any]:
     return {name: fields[name] for name in names}
 
 
-def _box(one: Mark | Detection) -> dict[str, Any]:
-    x0, y0, x1, y1 = one["box"]
+def _box(label: Mark | Detection) -> dict[str, Any]:
+    x0, y0, x1, y1 = label["box"]
     return {
         "bbox": [x0, y0, x1 - x0, y1 - y0],
         "area": (x1 - x0) * (y1 - y0),
         "iscrowd": 0,
         "segmentation": [],
-        "score": one.get("confidence", 1.0),
-        "detector": one.get("detector", "injected"),
+        "score": label.get("confidence", 1.0),
+        "detector": label.get("detector", "injected"),
     }

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from icd_pipeline.data.executors.resume import sole_writer
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.sources.hub import PREFIX
 from icd_pipeline.data.sources.listing import list_source
 from icd_pipeline.errors import IcdError
-from icd_pipeline.system.storage import is_litter, is_url, redact, refuse_inside, walk
+from icd_pipeline.system.output import claim
+from icd_pipeline.system.storage import is_url, refuse_inside
 
 _UNFINISHED = ".unfinished-export"
 
 
 def refuse_inside_inputs(out: Path, dataset: Dataset) -> None:
+    """Stop if `out` lies inside the dataset, or inside the source that it was made from."""
     refuse_inside(out, dataset.path)
     origin = dataset.manifest.source
     folders = []
@@ -30,10 +31,7 @@ def refuse_inside_inputs(out: Path, dataset: Dataset) -> None:
 @contextmanager
 def empty_folder(out: Path) -> Iterator[Path]:
     """Where to write. What is written appears in `out` once all of it is there."""
-    with sole_writer(out):
-        present = walk(out) if is_url(out) else out.iterdir()
-        if other := next((one.name for one in present if not is_litter(one.name)), None):
-            raise IcdError(f"{redact(str(out))} already holds {other}; give a new OUT")
+    with claim(out, marker=None):
         if is_url(out):  # an object store cannot move a folder
             yield out
             return
@@ -41,7 +39,7 @@ def empty_folder(out: Path) -> Iterator[Path]:
         shutil.rmtree(unfinished, ignore_errors=True)  # left by a run that was killed
         try:
             yield unfinished
-            for one in list(unfinished.iterdir()):
-                one.rename(out / one.name)
+            for entry in list(unfinished.iterdir()):
+                entry.rename(out / entry.name)
         finally:
             shutil.rmtree(unfinished, ignore_errors=True)

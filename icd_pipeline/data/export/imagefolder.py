@@ -26,11 +26,12 @@ Images with prompts that name their implicit concepts, written by `icd export`.
 
 
 def write_imagefolder(export: Export) -> None:
+    write_extras = partial(_write_prompt_and_mask, export)
     data_files = []
     for dataset in export.splits:
         split, suffixes = dataset.split, set()
         with writing(export.folder / split / "metadata.jsonl") as file:
-            for row, name in export.copy_images(dataset, split, partial(_write_beside, export)):
+            for row, name in export.copy_images(dataset, split, write_extras):
                 line = {"file_name": name, "text": row["prompt"], "mask_path": _mask_path(row)}
                 file.write(to_json(line) + b"\n")
                 suffixes.add(name.partition(".")[2])
@@ -47,14 +48,14 @@ def _mask_path(row: Row) -> str:
     return f"{MASKS[row['split']]}/{row['key']}.png"
 
 
-def _write_beside(export: Export, row: Row) -> None:
+def _write_prompt_and_mask(export: Export, row: Row) -> None:
     captions, train = export.recipe.captions, export.recipe.train
     row["caption"] = defuse(row["caption"])
     caption_row(row, captions)
     # kohya reads the first line alone, and the location tokens come last.
     line = " ".join(row["prompt"].splitlines())
     export.write(f"{row['split']}/{row['key']}.txt", f"{line}\n".encode())
-    cells = frozenset(cell for one in row["cells"] for cell in one["indices"])
+    cells = frozenset(cell for entry in row["cells"] for cell in entry["indices"])
     size = row["width"] or 1, row["height"] or 1
     inside_weight = train.inside_weight if train.reweight else 1
     export.write(_mask_path(row), _mask(cells, captions.grid, inside_weight, size))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from icd_pipeline.data.export.portable import portable
+from icd_pipeline.data.export.conversion import convert_if_needed
 from icd_pipeline.data.export.summary import ExportSummary
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.sources.pieces import runs
@@ -19,6 +19,7 @@ from icd_pipeline.system.storage import writing
 
 _BATCH_SAMPLES = 64
 _BATCH_BYTES = 64 << 20
+_RowWriter = Callable[[Row], None]  # called in a thread
 
 
 @dataclass
@@ -40,13 +41,12 @@ class Export:
             file.write(data)
 
     def copy_images(
-        self, split: Dataset, folder: str, beside: Callable[[Row], None] | None = None
+        self, split: Dataset, folder: str, write_extras: _RowWriter | None = None
     ) -> Iterator[tuple[Row, str]]:
-        """Each row with its image's file name. `beside` writes a row's other files, in a thread."""
-        copy = partial(self._copy, folder, split.manifest.kind == "build", beside)
-        for rows in runs(
-            split.rows(), _BATCH_SAMPLES, lambda row: row["length"] or 0, _BATCH_BYTES
-        ):
+        """Yield each row with its copy's file name. `write_extras` writes a row's other files."""
+        copy = partial(self._copy, folder, split.manifest.kind == "build", write_extras)
+        batches = runs(split.rows(), _BATCH_SAMPLES, lambda row: row["length"] or 0, _BATCH_BYTES)
+        for rows in batches:
             copied = self.pool.map(copy, rows, split.images(rows))
             for row, (name, converted) in zip(rows, copied, strict=True):
                 self.summary.samples[split.split] += 1
@@ -55,14 +55,14 @@ class Export:
             self.bar.update(len(rows))
 
     def _copy(
-        self, folder: str, built: bool, beside: Callable[[Row], None] | None, row: Row, data: bytes
+        self, folder: str, built: bool, write_extras: _RowWriter | None, row: Row, data: bytes
     ) -> tuple[str, bool]:
         try:
-            image, suffix = (data, "jpg") if built else portable(data)
+            image, suffix = (data, "jpg") if built else convert_if_needed(data)
         except BadSample as error:
             raise IcdError(f"cannot convert {row['source_key']}: {error}") from error
         name = f"{row['key']}.{suffix}"
         self.write(f"{folder}/{name}", image)
-        if beside:
-            beside(row)
+        if write_extras:
+            write_extras(row)
         return name, image is not data

@@ -2,7 +2,7 @@
 
 import yaml
 
-from icd_pipeline.data.corrections.shown import shown
+from icd_pipeline.data.corrections.exported import exported_boxes
 from icd_pipeline.data.export.samples import Export
 from icd_pipeline.records import TEST, TRAIN, Row
 
@@ -11,18 +11,18 @@ def write_yolo(export: Export) -> None:
     for split in export.splits:
         for row, _ in export.copy_images(split, f"images/{split.split}"):
             lines = [
-                f"{export.class_of(one['concept'])} {_centre_and_size(one['box'], row)}\n"
-                for one in shown(row, export.recipe.captions)
+                f"{export.class_of(label['concept'])} {_centre_and_size(label['box'], row)}\n"
+                for label in exported_boxes(row, export.recipe.captions)
             ]
             export.summary.boxes += len(lines)
             export.write(f"labels/{split.split}/{row['key']}.txt", "".join(lines).encode())
-    held_out = TEST in export.summary.samples
-    if not held_out:  # ultralytics refuses a file with no `val`
+    has_test_split = TEST in export.summary.samples
+    if not has_test_split:  # ultralytics refuses a file with no `val`
         export.summary.note = "There is no test split, so `val` in data.yaml is the training set."
     # With no `path`, the folders are looked for beside the file, wherever it is moved.
     data = {
         "train": f"images/{TRAIN}",
-        "val": f"images/{TEST if held_out else TRAIN}",
+        "val": f"images/{TEST if has_test_split else TRAIN}",
         "names": dict(enumerate(export.classes)),
     }
     export.write("data.yaml", yaml.safe_dump(data, sort_keys=False).encode())

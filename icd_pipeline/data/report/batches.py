@@ -20,7 +20,7 @@ _COLUMNS = [name for name in SCHEMA.names if name != "prompt"]
 
 def read_tables(dataset: Dataset, seed: int) -> Iterator[pa.Table]:
     """Both splits' rows, skipped ones too, each with a random `lot`. Small shards are joined."""
-    waiting: list[pa.Table] = []
+    pending: list[pa.Table] = []
     # Where an image is only reached by reading its file from the start, early shards go first.
     step = 0 if dataset.random_access else 1
     for shard in dataset.manifest.shards:
@@ -31,15 +31,15 @@ def read_tables(dataset: Dataset, seed: int) -> Iterator[pa.Table]:
             lots = np.random.default_rng(derive_seed(seed, "report", name)).random(len(table))
             table = table.append_column("lot", pa.array(lots + step * shard.number))
             for start in range(0, len(table), BATCH_ROWS):
-                waiting.append(table.slice(start, BATCH_ROWS))
-                if sum(map(len, waiting)) >= BATCH_ROWS:
-                    yield pa.concat_tables(waiting).combine_chunks()
-                    waiting = []
-    if waiting:
-        yield pa.concat_tables(waiting).combine_chunks()
+                pending.append(table.slice(start, BATCH_ROWS))
+                if sum(map(len, pending)) >= BATCH_ROWS:
+                    yield pa.concat_tables(pending).combine_chunks()
+                    pending = []
+    if pending:
+        yield pa.concat_tables(pending).combine_chunks()
 
 
-def flags(mask: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
+def numpy_mask(mask: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
     return mask.to_numpy(zero_copy_only=False)
 
 
@@ -68,7 +68,7 @@ class Batch:
     def __init__(self, table: pa.Table, concepts: Sequence[str]) -> None:
         self.table = table
         self.captions = table["caption"].combine_chunks()
-        self.training = flags(pc.equal(table["split"], TRAIN))
+        self.training = numpy_mask(pc.equal(table["split"], TRAIN))
         shape = len(concepts), len(table)
 
         self.cells = Entries.of(table["cells"], concepts)
@@ -87,7 +87,7 @@ class Batch:
         confidence = found.fields.field("confidence").to_numpy()
         detectors = found.fields.field("detector").dictionary_encode()
         for index, detector in enumerate(detectors.dictionary.to_pylist()):
-            own = detectors.indices.to_numpy() == index
+            mask = detectors.indices.to_numpy() == index
             best = self.best_by_detector[detector] = np.full(shape, UNDETECTED)
-            np.maximum.at(best, (found.concept[own], found.row[own]), confidence[own])
+            np.maximum.at(best, (found.concept[mask], found.row[mask]), confidence[mask])
             np.maximum(self.best, best, out=self.best)

@@ -47,7 +47,7 @@ class Domains:
         hosts = hosts_of(metadata)
         self.samples += len(hosts) - hosts.null_count
         counts = {"samples": np.ones(len(hosts), np.int64)}
-        counts |= {str(concept): own.astype(np.int64) for concept, own in enumerate(labelled)}
+        counts |= {str(concept): mask.astype(np.int64) for concept, mask in enumerate(labelled)}
         table = pa.table({"host": hosts, **counts}).filter(hosts.is_valid())
         if self._table is not None:
             table = pa.concat_tables([self._table, table])

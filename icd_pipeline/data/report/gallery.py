@@ -1,4 +1,4 @@
-"""The drawn samples as the page's script wants them, with thumbnails, within a budget of bytes."""
+"""The chosen samples as the page's script wants them, with thumbnails, within a budget of bytes."""
 
 import base64
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ class Gallery(NamedTuple):
 
 
 def fetch_gallery(dataset: Dataset, rows: list[Row]) -> Gallery:
+    """Read the rows' images. One that cannot be read leaves its sample without a picture."""
     pictures, faults = _thumbnails(dataset, rows)
     samples, size = [], 0
     for row in rows:
@@ -35,7 +36,7 @@ def fetch_gallery(dataset: Dataset, rows: list[Row]) -> Gallery:
             size += cost
     roots = dataset.path, dataset.manifest.source.root
     fault = without_folders(faults[0], roots) if faults else ""
-    return Gallery(samples, sum(not one["picture"] for one in samples), fault)
+    return Gallery(samples, sum(not sample["picture"] for sample in samples), fault)
 
 
 def _thumbnails(dataset: Dataset, rows: list[Row]) -> tuple[dict[str, str], list[str]]:
@@ -53,15 +54,12 @@ def _thumbnails(dataset: Dataset, rows: list[Row]) -> tuple[dict[str, str], list
     return pictures, faults
 
 
-def _thumbnail(data: bytes, most_bytes: int) -> str:
+def _thumbnail(data: bytes, max_bytes: int) -> str:
     pixels, _ = images.decode(data, at_least=LONGEST_SIDE)
-    width, height = images.size_of(pixels)
-    scale = min(1, LONGEST_SIDE / max(width, height))
-    while True:
-        small = images.resize(pixels, (max(1, round(width * scale)), max(1, round(height * scale))))
-        if len(jpeg := images.encode_jpeg(small, 78)) <= most_bytes:
-            return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
+    scale = min(1, LONGEST_SIDE / max(images.size_of(pixels)))
+    while len(jpeg := images.encode_jpeg(images.rescale(pixels, scale), 78)) > max_bytes:
         scale *= 0.85
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
 
 
 def _sample(row: Row, picture: str | None) -> dict[str, Any]:
@@ -81,4 +79,5 @@ def _sample(row: Row, picture: str | None) -> dict[str, Any]:
 
 
 def origin(source: str, source_key: str) -> str:
+    """Where a sample came from, with no absolute path in it."""
     return " · ".join(map(without_folders, dict.fromkeys([source, source_key])))

@@ -23,7 +23,7 @@ Counts = NDArray[np.int64]
 
 
 class Lengths:
-    """`models.prompts.Prompter.fit`'s rule, for many prompts at once."""
+    """The trainer's rule for fitting a prompt to the tokenizer, for many prompts at once."""
 
     def __init__(self, names: Sequence[str], caption_floor: int) -> None:
         self._floor = caption_floor
@@ -55,7 +55,7 @@ class Lengths:
 
     def _exceed(self, texts: pa.StringArray, limits: Counts) -> NDArray[np.bool_]:
         """Whether each text has more tokens than each of its limits, which are lines × texts."""
-        long = _most_tokens(texts) > limits.min(axis=0)
+        long = _max_tokens(texts) > limits.min(axis=0)
         split = pc.ascii_split_whitespace(texts.filter(long))
         text_of = pc.list_parent_indices(split).to_numpy()
         encoded = split.flatten().dictionary_encode()
@@ -67,7 +67,7 @@ class Lengths:
             return np.bincount(text_of, by_word[word_of], len(split))
 
         least = total(tokens.clip(0))
-        most = total(np.where(tokens < 0, _most_tokens(words), tokens))
+        most = total(np.where(tokens < 0, _max_tokens(words), tokens))
         undecided = np.logical_or.reduce((least <= limits[:, long]) & (most > limits[:, long]))
         needed = np.zeros(len(words), bool)
         needed[word_of[undecided[text_of]]] = True
@@ -81,8 +81,8 @@ class Lengths:
     def _count(self, words: Sequence[str]) -> Counts:
         counts: list[int] = []
         for start in range(0, len(words), 4096):  # an encoding is far larger than its word
-            some = [defuse(word) for word in words[start : start + 4096]]
-            counts += map(len, self._tokenizer.encode_batch_fast(some))
+            chunk = [defuse(word) for word in words[start : start + 4096]]
+            counts += map(len, self._tokenizer.encode_batch_fast(chunk))
         return np.array(counts, np.int64)
 
     def _remember(self, new: pa.Table) -> None:
@@ -91,7 +91,7 @@ class Lengths:
         self._known = pa.concat_tables([self._known, short])[:REMEMBERED_WORDS].combine_chunks()
 
 
-def _most_tokens(texts: pa.StringArray) -> Counts:
+def _max_tokens(texts: pa.StringArray) -> Counts:
     """A token holds at least one byte. Normalising can triple the bytes of what is not ASCII."""
     size = pc.binary_length(texts).to_numpy()
     return size + 3 * (size - pc.utf8_length(texts).to_numpy())

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from icd_pipeline.data.report.batches import flags
+from icd_pipeline.data.report.batches import numpy_mask
 
 # Only words that say the thing is in the picture. "Stock photo" often comes with a watermark,
 # but a model that reads it learns to draw one unasked.
@@ -41,7 +41,7 @@ class Mentions:
 
     def within(self, captions: pa.StringArray) -> NDArray[np.bool_]:
         """Whole words in any case, but not in "no watermark" or "watermark-free"."""
-        found = flags(pc.match_substring_regex(captions, self._said))
+        found = numpy_mask(pc.match_substring_regex(captions, self._said))
         affirmed = pc.replace_substring_regex(captions.filter(found), self._denied, " ")
-        found[found] = flags(pc.match_substring_regex(affirmed, self._said))
+        found[found] = numpy_mask(pc.match_substring_regex(affirmed, self._said))
         return found

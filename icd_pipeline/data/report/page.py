@@ -39,8 +39,8 @@ def render(dataset: Dataset, statistics: Statistics, gallery: Gallery) -> str:
     style, script = _asset("page.css"), "\n".join(map(_asset, SCRIPTS))
     return environment.from_string(_asset("page.html.j2")).render(
         signature=SIGNATURE,
-        policy=f"default-src 'none'; img-src data:; style-src {_allow(style)}; "
-        f"script-src {_allow(script)}; base-uri 'none'; form-action 'none'",
+        policy=f"default-src 'none'; img-src data:; style-src {_csp_hash(style)}; "
+        f"script-src {_csp_hash(script)}; base-uri 'none'; form-action 'none'",
         style=style,
         script=script,
         title=dataset.path.name,
@@ -65,7 +65,7 @@ def _asset(name: str) -> str:
     return files("icd_pipeline.data.report").joinpath(name).read_text(encoding="utf-8")
 
 
-def _allow(inlined: str) -> str:
+def _csp_hash(inlined: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(inlined.encode()).digest()).decode()}'"
 
 
@@ -106,16 +106,16 @@ def _script_data(dataset: Dataset, statistics: Statistics, gallery: Gallery) -> 
         "corrected": CORRECTED,
         # `icd caption` refuses a threshold below what was stored.
         "lowestStop": max(1, math.ceil(round(floor * 100, 6))),
-        "concepts": [_concept_data(one, colours[one.key]) for one in statistics.concepts],
+        "concepts": [_concept_data(concept, colours) for concept in statistics.concepts],
         "samples": gallery.samples,
     }
 
 
-def _concept_data(concept: ConceptStatistics, colour: str) -> dict[str, Any]:
+def _concept_data(concept: ConceptStatistics, colours: dict[str, str]) -> dict[str, Any]:
     return {
         "key": concept.key,
         "name": concept.name,
-        "colour": colour,
+        "colour": colours[concept.key],
         "stored": concept.threshold,
         "setting": shlex.quote(f"captions.thresholds.{concept.key}="),
         "labelled": concept.labelled,

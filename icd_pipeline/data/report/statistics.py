@@ -33,7 +33,7 @@ def _histogram(confidences: NDArray[np.float64]) -> Histogram:
 
 
 @dataclass
-class Cuts:
+class Truncations:
     """Training prompts that are over the tokenizer's limit."""
 
     shortened: int = 0
@@ -51,7 +51,7 @@ class ConceptStatistics:
     in_training: int = 0
     implicit: int = 0
     injected: int = 0
-    cuts: Cuts = field(default_factory=Cuts)
+    cuts: Truncations = field(default_factory=Truncations)
     # Of each image's highest confidence.
     best_if_injected: Histogram = field(default_factory=_empty_histogram)
     best_otherwise: Histogram = field(default_factory=_empty_histogram)
@@ -67,8 +67,8 @@ class ConceptStatistics:
         self.cells += np.bincount(cells.to_numpy(), minlength=len(self.cells))
         self.best_if_injected += _histogram(best[injected])
         self.best_otherwise += _histogram(best[~injected])
-        for detector, own in batch.best_by_detector.items():
-            if (counts := _histogram(own[index])).any():
+        for detector, confidences in batch.best_by_detector.items():
+            if (counts := _histogram(confidences[index])).any():
                 self.by_detector[detector] += counts
 
 
@@ -86,12 +86,12 @@ class Statistics:
             for key in filter(settings.wants, dataset.manifest.counts.concepts)
         ]
         self.labelled = 0  # samples with any concept
-        self.cuts = Cuts()
+        self.cuts = Truncations()
         self.domains = Domains()
         self.skipped: dict[str, list[dict[str, str]]] = defaultdict(list)  # examples, by reason
         training = TrainSettings.model_validate(dataset.manifest.recipe.get("train", {}))
         self.caption_floor = training.caption_floor
-        self._lengths = Lengths([one.name for one in self.concepts], self.caption_floor)
+        self._lengths = Lengths([concept.name for concept in self.concepts], self.caption_floor)
 
     def add(self, batch: Batch) -> None:
         self.labelled += int(batch.labelled.any(axis=0).sum())
@@ -101,7 +101,7 @@ class Statistics:
         over, lose_cells = self._lengths.cuts(
             batch.captions.filter(batch.training), batch.cell_counts[:, batch.training]
         )
-        for line, cuts in enumerate([*(one.cuts for one in self.concepts), self.cuts]):
+        for line, cuts in enumerate([*(concept.cuts for concept in self.concepts), self.cuts]):
             cuts.shortened += int(over[line].sum())
             cuts.lose_cells += int(lose_cells[line].sum())
 
@@ -109,5 +109,5 @@ class Statistics:
         table = table.select(["status", "source", "source_key", "error_message"])
         for reason in table["status"].unique().to_pylist():
             wanted = SKIPPED_EXAMPLES - len(self.skipped[reason])
-            own = table.filter(pc.equal(table["status"], reason))
-            self.skipped[reason] += own.slice(0, wanted).to_pylist()
+            rows = table.filter(pc.equal(table["status"], reason))
+            self.skipped[reason] += rows.slice(0, wanted).to_pylist()

@@ -50,13 +50,13 @@ def test_pycocotools_reads_every_image_and_box(built, tmp_path):
     rows, members, seen = kept(built), members_of(built), []
     for split in ("train", "test"):
         coco = COCO(tmp_path / f"annotations/instances_{split}.json")
-        assert [one["name"] for one in coco.cats.values()] == ["qr", "text"]
+        assert [category["name"] for category in coco.cats.values()] == ["qr", "text"]
         for image in coco.imgs.values():
             row = rows[image["file_name"].removesuffix(".jpg")]
             boxes = [
-                (coco.cats[one["category_id"]]["name"], [x, y, x + w, y + h])
-                for one in coco.imgToAnns[image["id"]]
-                for x, y, w, h in [one["bbox"]]
+                (coco.cats[label["category_id"]]["name"], [x, y, x + w, y + h])
+                for label in coco.imgToAnns[image["id"]]
+                for x, y, w, h in [label["bbox"]]
             ]
             assert (row["split"], sorted(boxes)) == (split, truth(row))
             copy = tmp_path / "images" / split / image["file_name"]
@@ -82,13 +82,13 @@ def test_ultralytics_reads_a_moved_export(built, tmp_path, monkeypatch):
     for part, split in (("train", "train"), ("val", "test")):
         labels = YOLODataset(data[part], data=data, augment=False).labels
         assert len(labels) == sum(row["split"] == split for row in rows.values())
-        for one in labels:
+        for label in labels:
             boxes = [
                 (data["names"][int(kind)], [round(96 * float(edge)) for edge in box])
-                for (kind,), (x, y, w, h) in zip(one["cls"], one["bboxes"], strict=True)
+                for (kind,), (x, y, w, h) in zip(label["cls"], label["bboxes"], strict=True)
                 for box in [(x - w / 2, y - h / 2, x + w / 2, y + h / 2)]
             ]
-            assert sorted(boxes) == truth(rows[re.findall(r"\d+_\d+", one["im_file"])[-1]])
+            assert sorted(boxes) == truth(rows[re.findall(r"\d+_\d+", label["im_file"])[-1]])
 
 
 def test_datasets_finds_the_splits_and_no_masks(built, tmp_path):
@@ -103,7 +103,7 @@ def test_datasets_finds_the_splits_and_no_masks(built, tmp_path):
         load_dataset("imagefolder", data_dir=str(out), cache_dir=cache),
         load_dataset(str(out), cache_dir=cache),
     ):
-        assert {split: list(one["text"]) for split, one in loaded.items()} == prompts
+        assert {split: list(data["text"]) for split, data in loaded.items()} == prompts
         assert loaded["train"][0]["image"].mode == "RGB"
     # As diffusers' scripts open --train_data_dir.
     files = {"train": str(out / "train/**")}
@@ -118,7 +118,7 @@ def test_kohya_gets_one_line_and_one_mask_an_image(built, tmp_path):
     rows = [row for row in kept(built).values() if row["split"] == "train"]
     assert {path.stem for path in (tmp_path / "masks").iterdir()} == {row["key"] for row in rows}
     for row in rows:
-        cells = next((one["indices"] for one in row["cells"] if one["concept"] == "qr"), [])
+        cells = next((entry["indices"] for entry in row["cells"] if entry["concept"] == "qr"), [])
         (line,) = (tmp_path / f"train/{row['key']}.txt").read_text().splitlines()
         assert list(map(int, re.findall(r"<l(\d+)>", line))) == cells
         expected = np.full(64, 255)
@@ -222,7 +222,7 @@ def test_nothing_is_overwritten(built, tmp_path):
     write_files(tmp_path, {"mine/data.yaml": "mine", "file": "mine"})
     before = contents(built.parent), contents(tmp_path)
     for out, message in (
-        (tmp_path / "mine", "already holds data.yaml"),
+        (tmp_path / "mine", "already holds other files, such as data.yaml"),
         (tmp_path / "file", "is a file"),
         (built / "export", "inside"),
         (built.parent / "source/export", "inside"),

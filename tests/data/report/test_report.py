@@ -29,7 +29,7 @@ def built(tmp_path_factory):
 
 
 def named(row):
-    return {one["concept"] for one in row["cells"]}
+    return {entry["concept"] for entry in row["cells"]}
 
 
 def good_rows(dataset):
@@ -46,11 +46,13 @@ def test_the_figures_are_those_of_counting_row_by_row(built):
     assert {row["split"] for row in rows} == {"train", "test"}
     assert (summary.samples, summary.images, summary.skipped) == (60, 60, {"unreadable_image": 1})
     assert list(summary.concepts) == ["qr", "text", "unsafe", "my logo"]
-    for concept, one in summary.concepts.items():
-        own = [row for row in rows if concept in named(row)]
-        told = [row for row in own if concept == "text" and row["caption"] == "a poster with text"]
-        assert (one.samples, one.implicit) == (len(own), len(own) - len(told))
-        assert one.domains == Counter(HOSTS[int(row["source_key"]) % 5 % 3] for row in own)
+    for concept, stats in summary.concepts.items():
+        marked = [row for row in rows if concept in named(row)]
+        told = [
+            row for row in marked if concept == "text" and row["caption"] == "a poster with text"
+        ]
+        assert (stats.samples, stats.implicit) == (len(marked), len(marked) - len(told))
+        assert stats.domains == Counter(HOSTS[int(row["source_key"]) % 5 % 3] for row in marked)
     assert 0 < summary.concepts["text"].implicit < summary.concepts["text"].samples
 
 
@@ -58,8 +60,10 @@ def test_the_heat_map_is_brightest_where_most_prompts_point(built):
     page = Path(report(built).path).read_text()
     png = page.partition('class="heat" src="')[2].partition('"')[0]
     brightness = np.array(pictured({"picture": png}).convert("L"))
-    own = [one for row in good_rows(built) for one in row["cells"] if one["concept"] == "qr"]
-    counts = np.bincount([cell for one in own for cell in one["indices"]], minlength=48)
+    codes = [
+        entry for row in good_rows(built) for entry in row["cells"] if entry["concept"] == "qr"
+    ]
+    counts = np.bincount([cell for entry in codes for cell in entry["indices"]], minlength=48)
     assert brightness.shape == (6, 8)
     assert (np.diff(brightness.ravel()[counts.argsort()].astype(int)) >= 0).all()
     assert brightness.max() > brightness.min()
@@ -77,14 +81,14 @@ def test_the_page_depends_on_the_seed_and_not_on_the_batches(built, tmp_path, mo
 
 def test_a_small_gallery_covers_every_concept_and_clean_and_doubtful_images(built, tmp_path):
     keys = {
-        one["key"] for one in page_data(Path(report(built, tmp_path, images=24).path))["samples"]
+        card["key"] for card in page_data(Path(report(built, tmp_path, images=24).path))["samples"]
     }
     shown = [row for row in good_rows(built) if row["key"] in keys]
     assert len(shown) == 24
     assert set().union(*map(named, shown)) == {"qr", "text", "unsafe", "my logo"}
     assert any(not named(row) for row in shown)
     text = [[d["confidence"] for d in row["detections"] if d["concept"] == "text"] for row in shown]
-    assert any(0.505 <= max(own, default=0) < 0.555 for own in text)
+    assert any(0.505 <= max(scores, default=0) < 0.555 for scores in text)
 
 
 def test_the_gallery_keeps_to_its_bytes(built, tmp_path, monkeypatch):
@@ -92,8 +96,8 @@ def test_the_gallery_keeps_to_its_bytes(built, tmp_path, monkeypatch):
     monkeypatch.setattr(gallery, "GALLERY_BYTES", 30_000)
     shown = page_data(Path(report(built, tmp_path).path))["samples"]
     assert 10 < len(shown) < 60
-    assert sum(len(json.dumps(one)) for one in shown) <= 30_000
-    assert max(len(one["picture"]) for one in shown) < 800 * 4 / 3 + 30
+    assert sum(len(json.dumps(card)) for card in shown) <= 30_000
+    assert max(len(card["picture"]) for card in shown) < 800 * 4 / 3 + 30
 
 
 def test_no_images_means_no_picture_and_no_caption(built, tmp_path):
@@ -115,7 +119,7 @@ def test_annotations_outlive_their_source(tmp_path, mode):
     annotate(source, out, RECIPE, workers=1)
     whole = report(out)
     assert (whole.images, whole.images_missing) == (12, 0)
-    assert {pictured(one).size for one in page_data(out / "report.html")["samples"]} == {(96, 72)}
+    assert {pictured(card).size for card in page_data(out / "report.html")["samples"]} == {(96, 72)}
     assert 'id="missing"' not in (out / "report.html").read_text()
     for harm in (lambda: write_source(source, 5, mode), lambda: shutil.rmtree(source)):
         harm()

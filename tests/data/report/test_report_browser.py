@@ -56,14 +56,14 @@ def page(tab, built):
     """Every test also fails on a request, a script's error or a breach of the page's policy."""
     requests, errors = [], []
     listeners = {"request": requests, "pageerror": errors, "console": errors}
-    handlers = {event: lambda one, to=to: to.append(one) for event, to in listeners.items()}
+    handlers = {event: lambda item, to=to: to.append(item) for event, to in listeners.items()}
     for event, handler in handlers.items():
         tab.on(event, handler)
     tab.goto((built / "report.html").as_uri())
     yield tab
     for event, handler in handlers.items():
         tab.remove_listener(event, handler)
-    loaded = {one.url.rpartition("/")[2] for one in requests if not one.url.startswith("data:")}
+    loaded = {sent.url.rpartition("/")[2] for sent in requests if not sent.url.startswith("data:")}
     assert loaded == {"report.html"}
     assert list(map(str, errors)) == []
 
@@ -91,7 +91,7 @@ def assert_agrees(page, dataset):
     drawn = (
         "[...card.querySelectorAll('.cells')].map(c => c.getAttribute('d').split('M').length - 1)"
     )
-    cells = {key: [len(one["indices"]) for one in row["cells"]] for key, row in rows.items()}
+    cells = {key: [len(entry["indices"]) for entry in row["cells"]] for key, row in rows.items()}
     assert shown(page, drawn) == cells
     for concept in ("qr", "text", "unsafe", "my logo"):
         count = slider(page, concept).locator(".effect strong").text_content()
@@ -136,18 +136,18 @@ def test_filters_and_borderline_cases(page, built):
     slider(page, "text").locator("input").fill("0.69")
     page.keyboard.press("ArrowRight")
     text = {
-        key: [one["confidence"] for one in row["detections"] if one["concept"] == "text"]
+        key: [box["confidence"] for box in row["detections"] if box["concept"] == "text"]
         for key, row in rows.items()
     }
-    best = {key: max(own) for key, own in text.items() if own}
+    best = {key: max(scores) for key, scores in text.items() if scores}
     within = '.slider[data-concept="text"] .cases'
     below, above = (
         [best[key] for key in shown(page, within=within + side)] for side in (".below", ".above")
     )
-    assert below == sorted(one for one in best.values() if one < 0.7)[-2:]
-    assert above == sorted(one for one in best.values() if one >= 0.7)[:2]
+    assert below == sorted(score for score in best.values() if score < 0.7)[-2:]
+    assert above == sorted(score for score in best.values() if score >= 0.7)[:2]
     boxes = shown(page, "card.querySelectorAll('.box:not(.out)').length", within)
-    assert boxes == {key: sum(one >= 0.7 for one in text[key]) for key in boxes}
+    assert boxes == {key: sum(score >= 0.7 for score in text[key]) for key in boxes}
 
 
 def test_markup_stays_text(page, built):

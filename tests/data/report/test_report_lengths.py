@@ -39,7 +39,7 @@ def test_the_same_prompts_are_shortened_and_lose_cells():
     lengths, rng, outcomes = Lengths(list(NAMES.values()), FLOOR), Random(0), set()
     naming, plain = Naming(exact=NAMES), ["a " * count for count in range(80)]
     for _ in range(3):  # later batches meet remembered words
-        captions = [*plain, *(f"{one}." for one in plain[68:])]
+        captions = [*plain, *(f"{text}." for text in plain[68:])]
         captions += ["", " " * 5000 + "a"]
         for _ in range(100):
             words = rng.choices([*WORDS, rng.randbytes(3).hex()], k=rng.randint(0, 40))
@@ -53,7 +53,7 @@ def test_the_same_prompts_are_shortened_and_lose_cells():
                 for concept, count in zip(NAMES, counts[:, row], strict=True)
             ]
             for line, chosen in enumerate([cells[:1], cells[1:], cells]):
-                present = [one for one in chosen if one["indices"]]
+                present = [entry for entry in chosen if entry["indices"]]
                 fitted = prompter.fit(defuse(caption), present, naming, FLOOR)
                 counted = bool(present) or line == 2
                 lost = fitted.dropped_cells > 0

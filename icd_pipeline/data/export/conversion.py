@@ -1,4 +1,4 @@
-"""Images that every tool shows as we saw them, so that the boxes fit."""
+"""Convert the images that other tools would decode differently, so that the boxes fit."""
 
 import io
 
@@ -10,7 +10,7 @@ _SUFFIXES = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp", "BMP": "
 _JPEG_QUALITY = 95
 
 
-def portable(data: bytes) -> tuple[bytes, str]:
+def convert_if_needed(data: bytes) -> tuple[bytes, str]:
     """The image and its suffix: the same bytes, unless tools would disagree about them."""
     if suffix := _suffix_if_plain(data):
         return data, suffix
@@ -30,12 +30,12 @@ def _suffix_if_plain(data: bytes) -> str | None:
                 image.mode in ("RGB", "L", "P", "1", "RGBA", "LA")
                 and (image.format == "MPO" or not getattr(image, "is_animated", False))
                 and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-                and not (image.has_transparency_data and _shows_through(image))
+                and not (image.has_transparency_data and _has_transparent_pixel(image))
             )
             return _SUFFIXES[image.format or ""] if plain else None
     except Exception:  # another format, or EXIF that would make the tool's Pillow raise as well
         return None
 
 
-def _shows_through(image: Image.Image) -> bool:
+def _has_transparent_pixel(image: Image.Image) -> bool:
     return image.convert("RGBA").getchannel("A").getextrema()[0] != 255
