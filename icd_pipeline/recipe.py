@@ -20,7 +20,7 @@ from pydantic import (
 
 from icd_pipeline.core.captions import CaptionSettings
 from icd_pipeline.core.concepts import concept_order
-from icd_pipeline.core.settings import Concept, Settings, Share, unknown
+from icd_pipeline.core.settings import Concept, Settings, Share, listed, unknown
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.detector_training.fit.settings import FitSettings
 from icd_pipeline.detectors import Detector, parse_detector
@@ -32,7 +32,7 @@ from icd_pipeline.errors import IcdError
 from icd_pipeline.inject import Injector, parse_injector
 from icd_pipeline.system.text import decode_text
 
-Overrides = Sequence[str] | Mapping[str, Any]  # ["a.b=1"], or {"a.b": 1}
+Overrides = Sequence[str | tuple[str, Any]] | Mapping[str, Any]  # ["a.b=1"], or {"a.b": 1}
 
 
 class Recipe(Settings):
@@ -60,17 +60,15 @@ class Recipe(Settings):
         if not isinstance(given, dict | None):
             raise ValueError("takes concepts with their settings, such as `qr: {share: 0.5}`")
         return {
-            concept: _within(concept, parse_injector, concept, one, info.context)
-            for concept, one in (given or {}).items()
+            concept: _within(concept, parse_injector, concept, entry, info.context)
+            for concept, entry in (given or {}).items()
         }
 
     @field_validator("detectors", mode="before")
     @classmethod
     def _detectors(cls, given: Any, info: ValidationInfo) -> Any:
-        entries = given if isinstance(given, list | tuple) else [given] if given else []
-        return [
-            _within(index, parse_detector, one, info.context) for index, one in enumerate(entries)
-        ]
+        entries = enumerate(listed(given or None))
+        return [_within(index, parse_detector, entry, info.context) for index, entry in entries]
 
     def concepts(self, every: bool = False) -> list[str]:
         """What it injects or detects; with `every`, also what its prompts leave out."""
@@ -86,7 +84,9 @@ class Recipe(Settings):
         if not concepts:
             return self
         captions = self.captions.narrowed(concepts, self.concepts(), "the recipe")
-        detectors = [one for one in self.detectors if any(map(captions.wants, one.concepts()))]
+        detectors = [
+            detector for detector in self.detectors if any(map(captions.wants, detector.concepts()))
+        ]
         return self.model_copy(update={"captions": captions, "detectors": detectors})
 
 
@@ -150,16 +150,51 @@ def _read(path: Path) -> dict[str, Any]:
     return given
 
 
+def with_flags(
+    overrides: Overrides, threshold: float | None, detectors: Any = None, judge: bool = False
+) -> Overrides:
+    """The overrides that --threshold and --detector stand for, then those given, which so win.
+
+    The threshold is every concept's: it ends the recipe's exceptions. With `judge`, both flags
+    are about measuring images, and not about labelling them.
+    """
+    section, field = ("evaluate", "evaluate.judges") if judge else ("captions", "detectors")
+    flags: dict[str, Any] = {}
+    if threshold is not None:
+        flags = {f"{section}.threshold": threshold, f"{section}.thresholds": {}}
+    if detectors:
+        flags[field] = [_detector_entry(detector) for detector in listed(detectors)]
+    return [*flags.items(), *override_pairs(overrides)]
+
+
+def given_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Overrides from flags that are None unless given."""
+    return {field: value for field, value in flags.items() if value is not None}
+
+
+def _detector_entry(detector: Any) -> Any:
+    if not isinstance(detector, str | Path):
+        return detector
+    text = str(detector)
+    if not text.lstrip().startswith("{"):  # a file is in the working directory, not the recipe's
+        return parse_detector(text) if text.endswith(".onnx") else text
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise IcdError(f"--detector {text} is not valid YAML: {error}") from None
+
+
 def override_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
-    if isinstance(overrides, Mapping):
-        return list(overrides.items())
-    pairs = []
-    for override in [overrides] if isinstance(overrides, str) else overrides:
-        field, equals, text = override.partition("=")
-        if not equals:
-            raise IcdError(f"--set takes FIELD=VALUE, such as size=256, not {override!r}")
-        pairs.append((field.strip(), _value_of(text)))
-    return pairs
+    """Each override as (dotted field, value), in the order in which they apply."""
+    entries = overrides.items() if isinstance(overrides, Mapping) else listed(overrides)
+    return [_parse_override(entry) if isinstance(entry, str) else entry for entry in entries]
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    field, equals, text = override.partition("=")
+    if not equals:
+        raise IcdError(f"--set takes FIELD=VALUE, such as size=256, not {override!r}")
+    return field.strip(), _value_of(text)
 
 
 def _value_of(text: str) -> Any:

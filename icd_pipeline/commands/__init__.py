@@ -1,11 +1,15 @@
-"""One module per command: the function of its name, and `add_arguments` for the command line."""
+"""A command is a module here that holds the function of its name, and a line in `COMMANDS`.
+
+Each parameter is `Annotated` with its flag. The docstring's first paragraph is the command's help,
+and its last is the example shown there.
+"""
 
 COMMANDS = {
     "demo": "the whole way on built-in data, with no download",
     "build": "inject marks, detect, caption, and write a dataset",
     "annotate": "detect and caption images as they are; writes sidecars only",
     "caption": "make new prompts from stored detections, with no detector run",
-    "mix": "draw marked and clean samples to a set share and total",
+    "mix": "choose marked and clean samples to a set share and total",
     "verify": "check every shard against its sidecar and the manifest",
     "report": "write DATASET/report.html, to see what the data holds",
     "export": "convert a dataset for other tools",

@@ -1,44 +1,36 @@
-import os
-from argparse import ArgumentParser
-from collections.abc import Sequence
+from typing import Annotated
 
 from icd_pipeline.commands import options
+from icd_pipeline.commands.options import Location, Names, argument, concept_flag, recipe_flag
 from icd_pipeline.data.executors.ledger import Share
 from icd_pipeline.data.executors.run import Machines
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.from_source import run_source
-from icd_pipeline.data.sources.source import SourceLike
-from icd_pipeline.recipe import Overrides, RecipeLike, load_recipe
+from icd_pipeline.recipe import RecipeLike, load_recipe, with_flags
 
 
 def annotate(
-    source: SourceLike,
-    out: str | os.PathLike[str],
-    recipe: RecipeLike = "annotate",
+    source: options.Source,
+    out: Annotated[Location, argument("OUT", "the folder for the sidecars")],
+    recipe: Annotated[RecipeLike, recipe_flag()] = "annotate",
     *,
-    overrides: Overrides = (),
-    concepts: Sequence[str] | None = None,
-    limit: int | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    rank: int = 0,
-    world_size: int = 1,
+    overrides: options.Set = (),
+    concepts: Annotated[Names, concept_flag("annotate")] = None,
+    detectors: options.Detectors = None,
+    threshold: options.Threshold = None,
+    limit: options.Limit = None,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    rank: options.Rank = 0,
+    world_size: options.WorldSize = 1,
 ) -> DatasetSummary:
-    """Detect and caption the images as they are, and write sidecars. The same call resumes."""
-    loaded = (
-        load_recipe(recipe, overrides)
-        .limited(limit)
-        .model_copy(update={"inject": {}})
-        .narrowed(concepts)
-    )
+    """Detect and caption the images as they are, and write sidecars. The same call resumes.
+
+    `source` may also be a `datasets` object. Returns the counts of samples, skips and concepts.
+
+    Example: icd annotate photos/ labels/ --concept watermark --threshold 0.3
+    """
+    resolved = load_recipe(recipe, with_flags(overrides, threshold, detectors)).limited(limit)
+    resolved = resolved.model_copy(update={"inject": {}}).narrowed(concepts)
     machines = Machines(workers, ray, Share(rank, world_size))
-    return run_source("annotate", source, out, loaded, machines)
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    options.add_source(parser)
-    parser.add_argument("out", metavar="OUT", help="the folder for the sidecars")
-    options.add_recipe(parser, "annotate")
-    options.add_concepts(parser, "annotate")
-    options.add_limit(parser)
-    options.add_machines(parser)
+    return run_source("annotate", source, out, resolved, machines)

@@ -1,49 +1,69 @@
 import os
-from argparse import ArgumentParser
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from icd_pipeline.commands import options
-from icd_pipeline.data.executors.resume import sole_writer
+from icd_pipeline.commands.options import (
+    Location,
+    Names,
+    argument,
+    concept_flag,
+    recipe_flag,
+    repeatable,
+)
+from icd_pipeline.core.concepts import choose_concepts
+from icd_pipeline.core.settings import listed
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.erasure.benchmark.concepts import chosen_concepts
 from icd_pipeline.erasure.benchmark.summary import RECORD, Comparison
 from icd_pipeline.erasure.models.settings import SCRATCH
 from icd_pipeline.erasure.sampling.prompts import everyday_prompts, read_prompts
 from icd_pipeline.errors import IcdError
-from icd_pipeline.recipe import Overrides, RecipeLike, load_recipe
-from icd_pipeline.system.output import local_folder
-from icd_pipeline.system.storage import as_path, is_litter, refuse_inside
+from icd_pipeline.recipe import RecipeLike, load_recipe, with_flags
+from icd_pipeline.system.output import claim, local_folder
+from icd_pipeline.system.storage import as_path
 
 
 def benchmark(
-    dataset: str | os.PathLike[str],
-    out: str | Path,
-    model: str | Path,
+    dataset: options.DatasetPath,
+    out: Annotated[Location, argument("OUT", "a folder for models, images and the table")],
+    model: Annotated[str | Path, Option(help="the model that every method starts from")],
     *,
-    methods: Sequence[str] | None = None,
-    recipe: RecipeLike | None = None,
-    overrides: Overrides = (),
-    concepts: Sequence[str] | None = None,
+    methods: Annotated[
+        Names, repeatable("--method", "METHOD", "a recipe's row, a built-in name or module:Class")
+    ] = None,
+    recipe: Annotated[RecipeLike | None, recipe_flag("the dataset's, and six methods")] = None,
+    overrides: options.Set = (),
+    concepts: Annotated[Names, concept_flag("erase and measure")] = None,
+    detectors: options.Detectors = None,
+    threshold: options.Threshold = None,
 ) -> Comparison:
-    """Train, draw and measure each method under each seed. The same call resumes."""
+    """Train, sample and measure each method under each seed. The same call resumes. The detectors
+    and the threshold are the judges'; the training labels stay as the dataset has them.
+
+    `methods` chooses among the recipe's, or adds to them. Returns the table, a row for each method.
+
+    Example: icd benchmark dataset/ table/ --model base/ --method plain --method geom-erasing
+    """
+    overrides = with_flags(overrides, threshold, detectors, judge=True)
     data, folder = Dataset(dataset), local_folder(out).resolve()
     resolved = load_recipe(recipe, overrides, base=data.recipe_base)
     if methods:
-        listed = options.listed(methods)
-        resolved = load_recipe(resolved, {"benchmark": resolved.benchmark.narrowed(listed)})
+        rows = resolved.benchmark.narrowed(listed(methods))
+        resolved = load_recipe(resolved, {"benchmark": rows})
     if model == SCRATCH:
         raise IcdError(
             "a benchmark starts from a model that draws the concept; make one first with "
             "`icd train DATASET BASE --model scratch --set train.name=false "
             "--set train.location=false --set train.reweight=false`"
         )
-    chosen = chosen_concepts(data.manifest, concepts)
+    known = [name for name, count in data.manifest.counts.concepts.items() if count.samples]
+    chosen = choose_concepts(concepts, known, "the dataset", only_if_alone=True)
     settings, has_test = resolved.benchmark, bool(data.manifest.counts.test)
     source = settings.prompts or (dataset if has_test else None)
     prompts = read_prompts((), source, resolved.generate.count) or everyday_prompts()
     reference = settings.reference or (os.fspath(dataset) if has_test else None)
-    _check_out(folder, [data.path, as_path(model)])
 
     # After the checks that need no torch.
     from icd_pipeline.erasure.benchmark.run import Benchmark
@@ -51,29 +71,5 @@ def benchmark(
 
     trial = Trial(data, os.fspath(model), resolved, chosen, prompts)
     planned = Benchmark(trial, folder, reference)
-    with sole_writer(folder):
+    with claim(folder, RECORD, inputs=[data.path, as_path(model)]):
         return planned.run()
-
-
-def _check_out(folder: Path, inputs: list[Path]) -> None:
-    for one in inputs:
-        refuse_inside(folder, one)
-    if folder.is_file():
-        raise IcdError(f"{folder} is a file; OUT must be a folder")
-    others = [one for one in folder.glob("*") if not is_litter(one.name)]
-    if others and not (folder / RECORD).exists():
-        raise IcdError(f"{folder} is not empty and holds no benchmark; choose another OUT")
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help="from `icd build`, `annotate` or `mix`")
-    parser.add_argument("out", metavar="OUT", help="a folder for models, images and the table")
-    parser.add_argument("--model", required=True, help="the model that every method starts from")
-    parser.add_argument(
-        "--method",
-        dest="methods",
-        action="append",
-        help="only this one: of the recipe's, built in, or module:Class; repeatable",
-    )
-    options.add_concepts(parser, "erase and measure")
-    options.add_recipe(parser, "the dataset's own, and six methods")

@@ -1,35 +1,34 @@
-import os
-from argparse import ArgumentParser
+from typing import Annotated
 
 from icd_pipeline.commands import options
+from icd_pipeline.commands.options import recipe_flag
 from icd_pipeline.data.executors.ledger import Share
 from icd_pipeline.data.executors.run import Machines
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.from_source import run_source
-from icd_pipeline.data.sources.source import SourceLike
-from icd_pipeline.recipe import Overrides, RecipeLike, load_recipe
+from icd_pipeline.recipe import RecipeLike, load_recipe, with_flags
 
 
 def build(
-    source: SourceLike,
-    out: str | os.PathLike[str],
-    recipe: RecipeLike,
+    source: options.Source,
+    out: options.NewDataset,
+    recipe: Annotated[RecipeLike, recipe_flag()],
     *,
-    overrides: Overrides = (),
-    limit: int | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    rank: int = 0,
-    world_size: int = 1,
+    overrides: options.Set = (),
+    detectors: options.Detectors = None,
+    threshold: options.Threshold = None,
+    limit: options.Limit = None,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    rank: options.Rank = 0,
+    world_size: options.WorldSize = 1,
 ) -> DatasetSummary:
-    """Inject the recipe's marks, detect, caption, and write a dataset. The same call resumes."""
+    """Inject the recipe's marks, detect, caption, and write a dataset. The same call resumes.
+
+    `source` may also be a `datasets` object. Returns the counts of samples, skips and concepts.
+
+    Example: icd build photos/ dataset/ --recipe icd-qr --limit 200
+    """
+    resolved = load_recipe(recipe, with_flags(overrides, threshold, detectors)).limited(limit)
     machines = Machines(workers, ray, Share(rank, world_size))
-    return run_source("build", source, out, load_recipe(recipe, overrides).limited(limit), machines)
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    options.add_source(parser)
-    parser.add_argument("out", metavar="OUT", help="the dataset's folder")
-    options.add_recipe(parser)
-    options.add_limit(parser)
-    options.add_machines(parser)
+    return run_source("build", source, out, resolved, machines)

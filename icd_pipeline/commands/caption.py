@@ -1,10 +1,11 @@
-import os
-from argparse import ArgumentParser
 from collections.abc import Sequence
+from typing import Annotated
 
 from pydantic_core import to_json
 
 from icd_pipeline.commands import options
+from icd_pipeline.commands.options import Location, Names, concept_flag, recipe_flag, repeatable
+from icd_pipeline.core.settings import listed
 from icd_pipeline.data.corrections.apply import Corrections, read_corrections
 from icd_pipeline.data.executors.ledger import Share
 from icd_pipeline.data.executors.run import Machines
@@ -14,11 +15,9 @@ from icd_pipeline.data.jobs.recaption import CaptionJob
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import CORRECTIONS
 from icd_pipeline.data.stored_recipe import recaptioned
-from icd_pipeline.recipe import Overrides, RecipeLike
+from icd_pipeline.recipe import RecipeLike, with_flags
 from icd_pipeline.records import TEST, checksum
 from icd_pipeline.system.storage import as_path, refuse_inside
-
-Location = str | os.PathLike[str]
 
 
 class CaptionSummary(DatasetSummary):
@@ -31,49 +30,42 @@ class CaptionSummary(DatasetSummary):
 
 
 def caption(
-    dataset: Location,
-    out: Location,
-    recipe: RecipeLike | None = None,
+    dataset: options.DatasetPath,
+    out: options.NewDataset,
+    recipe: Annotated[
+        RecipeLike | None, recipe_flag("the dataset's; only `captions` is used")
+    ] = None,
     *,
-    labels: Location | Sequence[Location] = (),
-    overrides: Overrides = (),
-    concepts: Sequence[str] | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    rank: int = 0,
-    world_size: int = 1,
+    labels: Annotated[
+        Location | Sequence[Location], repeatable("--labels", "FILE", "corrected labels, as COCO")
+    ] = (),
+    overrides: options.Set = (),
+    concepts: Annotated[Names, concept_flag("name in the prompts")] = None,
+    threshold: options.Threshold = None,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    rank: options.Rank = 0,
+    world_size: options.WorldSize = 1,
 ) -> CaptionSummary:
-    """Write the dataset again with prompts from other `captions` settings; images are copied.
+    """Write the dataset again with new prompts from its stored detections; images are copied.
 
-    `labels` are COCO files, whose boxes replace those of the images that they list.
+    The boxes in `labels` replace those of the images that they list. Returns the new dataset's
+    counts, and how many images were corrected.
+
+    Example: icd caption labels/ tuned/ --threshold 0.3 --set captions.grid=16
     """
+    overrides = with_flags(overrides, threshold)
     old, folder = Dataset(dataset), as_path(out)
     refuse_inside(folder, old.path)
     stored, captions = old.manifest, recaptioned(old, recipe, overrides, concepts).captions
     fingerprints = {}
     corrections = Corrections(0, {})
     if labels:
-        files = list(map(as_path, options.listed(labels)))
+        files = list(map(as_path, listed(labels)))
         corrections = read_corrections(files, [old, Dataset(dataset, TEST)], captions)
         fingerprints[CORRECTIONS] = checksum(to_json(corrections.changed))
-    job, machines = (
-        CaptionJob(old, folder, captions),
-        Machines(workers, ray, Share(rank, world_size)),
-    )
+    job = CaptionJob(old, folder, captions)
+    machines = Machines(workers, ray, Share(rank, world_size))
     summary = run_rewrite(job, stored, fingerprints, machines, corrections.changed)
     corrected = sum(map(len, corrections.changed.values()))
     return CaptionSummary(**dict(summary), reviewed=corrections.reviewed, corrected=corrected)
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help="what build or annotate wrote")
-    parser.add_argument("out", metavar="OUT", help="the new dataset's folder")
-    parser.add_argument(
-        "--labels",
-        action="append",
-        metavar="FILE.json",
-        help="corrected labels as COCO, which replace those of the images in it; repeatable",
-    )
-    options.add_recipe(parser, "the dataset's own; only its captions section is used")
-    options.add_concepts(parser, "name in the prompts")
-    options.add_machines(parser)

@@ -1,16 +1,19 @@
 import logging
-import os
-from argparse import ArgumentParser
-from pathlib import Path
+from typing import Annotated
 
 from pydantic import BaseModel
+from typer import Option
 
 from icd_pipeline.commands.build import build
 from icd_pipeline.commands.generate import generate
+from icd_pipeline.commands.options import (
+    Location,
+    argument,
+)
 from icd_pipeline.commands.report import report
 from icd_pipeline.commands.train import train
 from icd_pipeline.data.scenes import write_scenes
-from icd_pipeline.errors import IcdError
+from icd_pipeline.system.output import claim, local_folder
 
 SCENES = 400
 log = logging.getLogger(__name__)
@@ -36,22 +39,30 @@ class DemoSummary(BaseModel):
         )
 
 
-def demo(out: str | os.PathLike[str] = "icd-demo", *, steps: int = 150) -> DemoSummary:
-    """Draw scenes, build a dataset, train a tiny model on it, and sample from that."""
-    folder = Path(out).expanduser().resolve()
+def demo(
+    out: Annotated[Location, argument("OUT", "a new folder")] = "icd-demo",
+    *,
+    steps: Annotated[int, Option(help="training steps")] = 150,
+) -> DemoSummary:
+    """Draw scenes, build a dataset, train a tiny model on it, and sample from that.
+
+    Returns where in `out` each result lies. The same call resumes.
+
+    Example: icd demo my-demo --steps 50
+    """
+    folder = local_folder(out).resolve()
     scenes, dataset, model, images = (folder / n for n in ("scenes", "dataset", "model", "images"))
-    if folder.exists() and not (scenes / "00000.jpg").exists() and any(folder.iterdir()):
-        raise IcdError(f"{folder} already holds other files; give a new OUT")
-    log.info("1/4 Drawing %d captioned scenes", SCENES)
-    write_scenes(scenes, SCENES, side=256)
-    log.info("2/4 icd build: injecting marks, detecting them, writing shards")
-    built = build(scenes, dataset, "demo")
-    log.info("%s", built)
-    page = report(dataset)
-    log.info("3/4 icd train: a tiny model from nothing, with the QR codes' location tokens")
-    train(dataset, model, "scratch", overrides={"train.steps": steps}, concepts=["qr"])
-    log.info("4/4 icd generate: sampling, with the QR code as the negative prompt")
-    generate(model, images, prompts=dataset, count=8)
+    with claim(folder, marker="scenes/00000.jpg"):
+        log.info("1/4 Drawing %d captioned scenes", SCENES)
+        write_scenes(scenes, SCENES, side=256)
+        log.info("2/4 icd build: injecting marks, detecting them, writing shards")
+        built = build(scenes, dataset, "demo")
+        log.info("%s", built)
+        page = report(dataset)
+        log.info("3/4 icd train: a tiny model from nothing, with the QR codes' location tokens")
+        train(dataset, model, "scratch", overrides={"train.steps": steps}, concepts=["qr"])
+        log.info("4/4 icd generate: sampling, with the QR code as the negative prompt")
+        generate(model, images, prompts=dataset, count=8)
     return DemoSummary(
         scenes=str(scenes),
         dataset=str(dataset),
@@ -61,8 +72,3 @@ def demo(out: str | os.PathLike[str] = "icd-demo", *, steps: int = 150) -> DemoS
         samples=built.samples,
         steps=steps,
     )
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("out", nargs="?", metavar="OUT", help="a new folder (default: icd-demo)")
-    parser.add_argument("--steps", type=int, help="training steps (default: 150)")

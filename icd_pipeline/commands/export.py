@@ -1,9 +1,11 @@
-import os
-from argparse import ArgumentParser
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+
+from typer import Option
 
 from icd_pipeline.commands import options
+from icd_pipeline.commands.options import Location, Names, argument, concept_flag, recipe_flag
 from icd_pipeline.core.settings import unknown
 from icd_pipeline.data.export.coco import write_coco
 from icd_pipeline.data.export.destination import empty_folder, refuse_inside_inputs
@@ -15,7 +17,7 @@ from icd_pipeline.data.export.yolo import write_yolo
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.stored_recipe import recaptioned
 from icd_pipeline.errors import IcdError
-from icd_pipeline.recipe import Overrides, RecipeLike
+from icd_pipeline.recipe import RecipeLike, with_flags
 from icd_pipeline.records import TEST, TRAIN
 from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.storage import as_path, redact
@@ -30,22 +32,29 @@ WRITERS: dict[str, Callable[[Export], None]] = {
 
 
 def export(
-    dataset: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
-    format: Format = "coco",
+    dataset: options.DatasetPath,
+    out: Annotated[Location | None, argument("OUT", "a new folder, or else DATASET-FORMAT")] = None,
+    format: Annotated[Format, Option(help="the layout to write")] = "coco",
     *,
-    recipe: RecipeLike | None = None,
-    overrides: Overrides = (),
-    concepts: Sequence[str] | None = None,
-    workers: int | None = None,
+    recipe: Annotated[RecipeLike | None, recipe_flag("the dataset's")] = None,
+    overrides: options.Set = (),
+    concepts: Annotated[Names, concept_flag("export; clean-keys filters it out")] = None,
+    threshold: options.Threshold = None,
+    workers: options.Workers = None,
 ) -> ExportSummary:
-    """Write both splits for another tool, into a new folder: by default DATASET-FORMAT."""
+    """Write both splits of a dataset in another tool's format.
+
+    Of `recipe`, the captions and loss weights are used. Returns the folder and what it holds.
+
+    Example: icd export labels/ for-yolo/ --format yolo --threshold 0.7
+    """
     if format not in WRITERS:
         raise IcdError(unknown("format", format, list(WRITERS)))
-    splits = [one for split in (TRAIN, TEST) if len(one := Dataset(dataset, split))]
+    splits = list(filter(len, [Dataset(dataset, TRAIN), Dataset(dataset, TEST)]))
     first, threads = splits[0], count_cores(workers)
+    overrides = with_flags(overrides, threshold)
     resolved = recaptioned(first, recipe, overrides, concepts, sections=("captions", "train"))
-    known = [one for one in first.manifest.counts.concepts if first.captions.wants(one)]
+    known = filter(first.captions.wants, first.manifest.counts.concepts)
     wanted = list(filter(resolved.captions.wants, first.manifest.counts.concepts))
     if format == "coco" and set(known) - set(wanted):
         raise IcdError(
@@ -55,7 +64,7 @@ def export(
     folder = first.path.with_name(f"{first.path.name}-{format}") if out is None else as_path(out)
     refuse_inside_inputs(folder, first)
     summary = ExportSummary(
-        out=redact(str(folder)), format=format, samples={one.split: 0 for one in splits}
+        out=redact(str(folder)), format=format, samples={part.split: 0 for part in splits}
     )
     with (
         empty_folder(folder) as place,
@@ -65,14 +74,3 @@ def export(
         classes = {concept: index for index, concept in enumerate(wanted)}
         WRITERS[format](Export(splits, resolved, place, summary, pool, bar, classes))
     return summary
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help="what build or annotate wrote")
-    parser.add_argument(
-        "out", metavar="OUT", nargs="?", help="a new folder (default: DATASET-FORMAT)"
-    )
-    parser.add_argument("--format", choices=list(WRITERS), help="default: coco")
-    options.add_recipe(parser, "the dataset's own; its captions and loss weights are used")
-    options.add_concepts(parser, "export, or for clean-keys to filter out")
-    options.add_workers(parser)

@@ -1,31 +1,39 @@
-import os
-from argparse import ArgumentParser
-from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Option
 
 from icd_pipeline.commands import options
+from icd_pipeline.commands.options import Names, concept_flag, repeatable
+from icd_pipeline.core.concepts import choose_concepts
 from icd_pipeline.data.executors.run import Machines
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.from_dataset import run_rewrite
 from icd_pipeline.data.jobs.mix import Draw, MixJob
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.erasure.benchmark.concepts import chosen_concepts
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.storage import as_path, refuse_inside
 
 
 def mix(
-    dataset: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    dataset: options.DatasetPath,
+    out: options.NewDataset,
     *,
-    concepts: Sequence[str] | None = None,
-    share: float = 0.5,
-    total: int | None = None,
-    test: int | None = None,
-    drop: Sequence[str] = (),
-    seed: int | None = None,
-    workers: int | None = None,
+    concepts: Annotated[Names, concept_flag("count as marked")] = None,
+    share: Annotated[
+        float, Option(help="of marked samples: 1 keeps only them, 0 drops them")
+    ] = 0.5,
+    total: Annotated[int | None, Option(help="training samples (default: all it can)")] = None,
+    test: Annotated[int | None, Option(help="clean samples to hold out (default: as now)")] = None,
+    drop: Annotated[Names, repeatable("--drop", "CONCEPT", "leave out what holds it")] = (),
+    seed: Annotated[int | None, Option(help="of the choice (default: the dataset's)")] = None,
+    workers: options.Workers = None,
 ) -> DatasetSummary:
-    """A dataset of `total` training samples, of which `share` hold one of the concepts."""
+    """Write a dataset that holds marked and clean samples in a set share, chosen at random.
+
+    Of `total` training samples, `share` hold any of `concepts`. Returns the new dataset's counts.
+
+    Example: icd mix labels/ half/ --concept watermark --share 0.5 --total 10000
+    """
     old, folder = Dataset(dataset), as_path(out)
     refuse_inside(folder, old.path)
     if not 0 <= share <= 1:
@@ -33,31 +41,16 @@ def mix(
     if (total is not None and total < 1) or (test or 0) < 0:
         raise IcdError("--total must be at least 1, and --test at least 0")
     stored = old.manifest
-    dropped = chosen_concepts(stored, drop) if drop else []
-    kept = chosen_concepts(stored, concepts, but=dropped)
+    counts = stored.counts.concepts
+    dropped = choose_concepts(drop, counts, "the dataset") if drop else []
+    present = [name for name, count in counts.items() if count.samples and name not in dropped]
+    known = counts if concepts else present
+    kept = choose_concepts(concepts, known, "the dataset", only_if_alone=True)
+    if both := set(kept) & set(dropped):
+        raise IcdError(f"{min(both)} cannot be both kept and dropped")
     draw = Draw(kept, dropped, stored.seed if seed is None else seed)
     draw.settle(old.path, share, total, test)
     drawn = (
         f"{kept} without {dropped}: share {share:g}, total {total}, test {test}, seed {draw.seed}"
     )
     return run_rewrite(MixJob(old, folder, draw), stored, {"the mix": drawn}, Machines(workers))
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help="what annotate or build wrote")
-    parser.add_argument("out", metavar="OUT", help="the new dataset's folder")
-    options.add_concepts(parser, "count as marked")
-    parser.add_argument(
-        "--share", type=float, help="of marked samples: 1 keeps only them, 0 drops them (0.5)"
-    )
-    parser.add_argument(
-        "--total", type=int, help="training samples (default: as many as there are)"
-    )
-    parser.add_argument(
-        "--test", type=int, help="clean samples to hold out (default: those held out already)"
-    )
-    parser.add_argument(
-        "--drop", action="append", metavar="CONCEPT", help="leave out what holds it; repeatable"
-    )
-    parser.add_argument("--seed", type=int, help="of the draw (default: the dataset's)")
-    options.add_workers(parser)

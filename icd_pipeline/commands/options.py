@@ -1,68 +1,63 @@
-"""Flags that several commands share. Each lands in the function's parameter of that name."""
+"""Parameters that several commands share: each has its Python type and its flag."""
 
-from argparse import ArgumentParser
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from icd_pipeline.data.sources.source import SourceLike
+from icd_pipeline.recipe import Overrides
+
+Location = str | os.PathLike[str]  # a path, or an fsspec URL
+Names = Sequence[str] | None  # from Python, a lone string will do
+
+SOURCES = "tars (a file, folder or brace pattern), an image folder, a parquet or CSV, or hf:NAME"
+DETECTORS = "a name, a fitted .onnx file, or settings such as '{name: yolo, weights: a.pt}'"
 
 
-def listed(given: Any) -> list[Any]:
-    """What a repeatable flag gives; from Python, one value may stand alone."""
-    if given is None:
-        return []
-    return list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+def argument(metavar: str, help: str) -> Any:
+    return Argument(metavar=metavar, help=help)
 
 
-def add_recipe(parser: ArgumentParser, default: str | None = None) -> None:
-    """`default` describes what is used without the flag; with none, the flag is required."""
-    parser.add_argument(
-        "--recipe",
-        required=default is None,
-        help="a YAML file or a bundled name" + (f" (default: {default})" if default else ""),
-    )
-    parser.add_argument(
-        "--set",
-        dest="overrides",
-        action="append",
-        metavar="FIELD=VALUE",
-        help="override one recipe field, such as captions.grid=16; repeatable",
-    )
+def repeatable(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=f"{help}; repeatable")
 
 
-def add_concepts(parser: ArgumentParser, verb: str) -> None:
-    parser.add_argument(
-        "--concept",
-        dest="concepts",
-        action="append",
-        metavar="CONCEPT",
-        help=f"a concept to {verb}; repeatable",
+def recipe_flag(default: str | None = None) -> Any:
+    """`default` describes what is used without the flag, if that is no recipe's name."""
+    return Option(
+        help="a YAML file or bundled name" + (f" (default: {default})" if default else "")
     )
 
 
-def add_source(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "source",
-        metavar="SOURCE",
-        help="tars (a file, a folder or a brace pattern), an image folder, a parquet or CSV "
-        "table, or hf:NAME; a path or an fsspec URL",
-    )
+def concept_flag(verb: str) -> Any:
+    return repeatable("--concept", "CONCEPT", f"a concept to {verb}")
 
 
-def add_limit(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--limit", type=int, metavar="N", help="try the recipe on N samples from across the source"
-    )
-
-
-def add_machines(parser: ArgumentParser) -> None:
-    add_workers(parser)
-    add_ray(parser)
-    parser.add_argument("--rank", type=int, help="this process's place in a job array, from 0")
-    parser.add_argument("--world-size", type=int, help="how many processes the job array has")
-
-
-def add_ray(parser: ArgumentParser) -> None:
-    parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster, such as auto")
-
-
-def add_workers(parser: ArgumentParser) -> None:
-    parser.add_argument("--workers", type=int, help="cores to use (default: all that are allowed)")
+Source = Annotated[SourceLike, argument("SOURCE", f"{SOURCES}; a path or an fsspec URL")]
+DatasetPath = Annotated[Location, argument("DATASET", "what build, annotate, caption or mix wrote")]
+NewDataset = Annotated[Location, argument("OUT", "the new dataset's folder")]
+Set = Annotated[
+    Overrides, repeatable("--set", "FIELD=VALUE", "override a recipe field, as in captions.grid=16")
+]
+Detectors = Annotated[
+    Sequence[Any] | None,
+    repeatable("--detector", "DETECTOR", f"in place of the recipe's detectors: {DETECTORS}"),
+]
+Threshold = Annotated[
+    float | None, Option(help="the confidence, 0 to 1, from which any concept's detection counts")
+]
+Limit = Annotated[int | None, Option(help="try the recipe on so many samples from across SOURCE")]
+Workers = Annotated[int | None, Option(help="cores to use (default: all that are allowed)")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="run on this Ray cluster, such as auto")]
+Rank = Annotated[int, Option(help="this process's place in a job array, from 0")]
+WorldSize = Annotated[int, Option(help="how many processes the job array has")]
+Lora = Annotated[Location | None, Option(help="a LoRA of yours, merged into the model first")]
+Config = Annotated[
+    Location | None,
+    Option(
+        help="for a .safetensors checkpoint: a diffusers folder or hub name with its "
+        "configuration (default: that of the standard model of its kind, from the hub)"
+    ),
+]

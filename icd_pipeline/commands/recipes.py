@@ -1,9 +1,10 @@
-import os
-from argparse import ArgumentParser
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import BaseModel
+from typer import Option
 
+from icd_pipeline.commands.options import Location, argument
 from icd_pipeline.core.settings import unknown
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import bundled_recipes
@@ -18,12 +19,20 @@ class RecipesSummary(BaseModel):
         if self.copied_to:
             return f"Copied to {self.copied_to}; edit it, and give it to --recipe."
         width = max(map(len, self.recipes))
-        listed = "\n".join(f"{name:{width}}  {purpose}" for name, purpose in self.recipes.items())
-        return self.text.rstrip() if self.text else listed
+        table = "\n".join(f"{name:{width}}  {purpose}" for name, purpose in self.recipes.items())
+        return self.text.rstrip() if self.text else table
 
 
-def recipes(name: str | None = None, copy: str | os.PathLike[str] | None = None) -> RecipesSummary:
-    """List the bundled recipes; with a name show that one, and with `copy` save it there."""
+def recipes(
+    name: Annotated[str | None, argument("NAME", "the recipe to show")] = None,
+    copy: Annotated[Location | None, Option(metavar="PATH", help="save it there, to edit")] = None,
+) -> RecipesSummary:
+    """List the bundled recipes, or show or copy one of them.
+
+    Returns each recipe's purpose, and the text of the recipe called `name`.
+
+    Example: icd recipes icd-qr --copy mine.yaml
+    """
     texts = {name: path.read_text(encoding="utf-8") for name, path in bundled_recipes().items()}
     purposes = {name: text.partition("\n")[0].lstrip("# ") for name, text in texts.items()}
     if name is None:
@@ -41,8 +50,3 @@ def recipes(name: str | None = None, copy: str | os.PathLike[str] | None = None)
         target.write_text(texts[name], encoding="utf-8")
         summary.copied_to = str(target)
     return summary
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="the recipe to show")
-    parser.add_argument("--copy", metavar="PATH", help="save it there, to edit")

@@ -1,6 +1,4 @@
 import json
-import os
-from argparse import ArgumentParser
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -38,9 +36,14 @@ class VerifySummary(BaseModel):
 
 
 def verify(
-    dataset: str | os.PathLike[str], *, workers: int | None = None, ray: str | None = None
+    dataset: options.DatasetPath, *, workers: options.Workers = None, ray: options.Ray = None
 ) -> VerifySummary:
-    """Check every shard, and leave the bad ones' numbers where the next build will find them."""
+    """Check every shard, and leave the bad ones' numbers where the next build will find them.
+
+    Returns whether `dataset` is sound, as `ok`, and each fault.
+
+    Example: icd verify dataset/
+    """
     opened = Dataset(dataset)
     manifest = opened.manifest
     job = CheckJob(opened.path, opened.captions, built=manifest.kind == "build")
@@ -84,9 +87,3 @@ def _leave_note(folder: Path, numbers: list[int]) -> None:
             write_text(folder / DAMAGED, json.dumps(numbers))
         elif (folder / DAMAGED).is_file():
             (folder / DAMAGED).unlink()
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help="what build or annotate wrote")
-    options.add_workers(parser)
-    options.add_ray(parser)
