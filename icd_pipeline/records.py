@@ -108,6 +108,7 @@ def running_checksum() -> xxhash.xxh3_64:
 
 
 def checksum_files(paths: Iterable[Path]) -> str:
+    """`checksum` of the files' bytes, joined in this order."""
     digest = running_checksum()
     for path in paths:
         with path.open("rb") as file:

@@ -20,10 +20,12 @@ def plain(text: object) -> str:
 
 
 def fenced(text: str, language: str = "") -> str:
+    """A code block that no backticks in the text can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Cells go in as they are, so pass users' words through `plain` first."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -71,6 +71,7 @@ def is_storage_fault(error: BaseException) -> bool:
 
 
 def refuse_inside(out: Path, source: Path) -> None:
+    """Stop if `out` is `source` or lies below it. Both are as `as_path` returns them."""
     if f"{out}/".startswith(str(source).rstrip("/") + "/"):
         raise IcdError(f"{out} is inside the source, which is never written to; give another OUT")
 
@@ -138,6 +139,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def explaining_write_faults(path: Path) -> Iterator[None]:
+    """Turn an OSError inside it into an error for the user that names `path`."""
     try:
         yield
     except OSError as error:

@@ -23,6 +23,7 @@ def _encoding(data: bytes) -> str:
 
 
 def decode_text(data: bytes) -> str:
+    """The text in its likeliest encoding; bytes that do not fit become U+FFFD."""
     plain = data.isascii() and b"\0" not in data  # most captions: no need to ask, at 0.1 ms each
     return data.decode("ascii" if plain else _encoding(data), errors="replace")
 

@@ -24,6 +24,8 @@ _RowWriter = Callable[[Row], None]  # called in a thread
 
 @dataclass
 class Export:
+    """An export under way: what a format's writer reads from, writes to and counts in."""
+
     splits: list[Dataset]  # those that hold a sample
     recipe: Recipe
     folder: Path

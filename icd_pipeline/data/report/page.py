@@ -27,6 +27,7 @@ SCRIPTS = ("labels.js", "pictures.js", "sliders.js", "gallery.js")
 
 
 def render(dataset: Dataset, statistics: Statistics, gallery: Gallery) -> str:
+    """The whole report as one HTML text."""
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

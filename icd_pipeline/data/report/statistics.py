@@ -73,6 +73,8 @@ class ConceptStatistics:
 
 
 class Statistics:
+    """The report's figures. `words` are further ones, by concept, that count as a mention."""
+
     def __init__(self, dataset: Dataset, words: Mapping[str, Sequence[str]]) -> None:
         settings = dataset.captions
         self.concepts = [

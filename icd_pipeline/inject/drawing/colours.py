@@ -26,10 +26,12 @@ def grey(level: int) -> Colour:
 
 
 def opposite(colour: Colour) -> Colour:
+    """Black or white, whichever stands out against the colour."""
     return BLACK if luma(colour) > 135 else WHITE
 
 
 def hue(rng: Random, saturation: tuple[float, float], value: tuple[float, float]) -> Colour:
+    """A random colour, with its saturation and value from these ranges."""
     # Brands favour red, orange, gold and blue.
     angle = rng.choice((0, 0.97, 0.07, 0.13, 0.56, 0.61, rng.random(), rng.random(), rng.random()))
     red, green, blue = colorsys.hsv_to_rgb(angle, rng.uniform(*saturation), rng.uniform(*value))

@@ -59,6 +59,7 @@ def set_line(*runs: tuple[str, Face], em: float, tracking: float = 0) -> Line:
 
 
 def text_width(text: str, face: Face, em: float) -> float:
+    """In pixels, at a font size of `em` pixels, without setting the line."""
     size = _rendered_size(em)
     return sum([_glyph(face, size, character).advance for character in text]) * em / size
 

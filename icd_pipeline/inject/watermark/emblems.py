@@ -50,6 +50,7 @@ def emblem(rng: Random, side: int, initials: str, face: Face) -> Art:
 
 
 def icon(name: str, side: float) -> Mask:
+    """The Font Awesome icon of that name, about `side` pixels high."""
     return set_line((getattr(FA6S, name)[-1], ICONS), em=side).mask
 
 
