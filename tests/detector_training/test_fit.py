@@ -6,7 +6,6 @@ import pytest
 import timm
 import torch
 from PIL import Image, ImageDraw
-from support.pictures import marked
 
 from icd_pipeline.cli import main
 from icd_pipeline.commands.annotate import annotate
@@ -38,6 +37,7 @@ from icd_pipeline.detectors.heatmap.model_file import heat_maps
 from icd_pipeline.detectors.heatmap.network import HeatmapNetwork, read_weights
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import load_recipe
+from support.pictures import marked
 
 QUICK = {"fit.size": 128, "fit.steps": 90, "fit.batch_size": 6, "fit.learning_rate": 0.003}
 

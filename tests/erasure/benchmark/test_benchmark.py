@@ -4,7 +4,6 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from support.pictures import folder, picture
 
 import icd_pipeline as icd
 from icd_pipeline.cli import main
@@ -15,6 +14,7 @@ from icd_pipeline.erasure.methods.catalogue import METHODS, find_method
 from icd_pipeline.erasure.methods.method import NO_ERASURE, Trial
 from icd_pipeline.recipe import bundled_recipes
 from support import tiny_models
+from support.pictures import folder, picture
 
 QUICK = {
     "train": {"steps": 2, "batch_size": 2, "previews": 0},
