@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import MANIFEST, read_manifest
-from icd_pipeline.data.sources.hub import PREFIX
 from icd_pipeline.data.sources.pieces import runs
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import SourceLike, open_source
@@ -18,9 +17,7 @@ BATCH_SAMPLES, BATCH_BYTES = 32, 64 << 20
 
 def as_dataset(source: SourceLike, split: str = TRAIN) -> Dataset | None:
     """The source as one of our datasets, which must then be finished; None for any other kind."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    if "{" in str(source) or (str(source).startswith(PREFIX) and "://" not in str(source)):
+    if not isinstance(source, str | os.PathLike) or "{" in str(source):
         return None
     folder = as_path(source)
     is_ours = (folder / MANIFEST).is_file() and read_manifest(folder)
@@ -38,17 +35,14 @@ def read_samples(
     """
     if as_dataset(source) is None:
         opened = open_source(source, settings)
-        for file in opened.files():
+        for file in opened.files:
             yield from opened.samples(file.name)
         return
     for dataset in (Dataset(source, split) for split in splits):
-        for rows in runs(dataset.rows(), BATCH_SAMPLES, _image_bytes, BATCH_BYTES):
+        batches = runs(dataset.rows(), BATCH_SAMPLES, lambda row: row["length"] or 0, BATCH_BYTES)
+        for rows in batches:
             for row, image in zip(rows, dataset.images(rows), strict=True):
                 yield _sample(row, image, built=dataset.manifest.kind == "build")
-
-
-def _image_bytes(row: Row) -> int:
-    return row["length"] or 0
 
 
 def _sample(row: Row, image: bytes, built: bool) -> Sample:

@@ -11,11 +11,13 @@ import traceback
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 
+from icd_pipeline.data.executors.tasks import Tick
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.storage import is_storage_fault, redact
 
@@ -37,35 +39,31 @@ class Child:
         self._held = cloudpickle.dumps(held)
         self._environment = ONE_THREAD | dict(environment or {})
         self._listener = ThreadPoolExecutor(1)
-        self.ticks = 0  # the sum of what the child has passed to `tick`
         self._start()
 
     def _start(self) -> None:
         self._pipe, far_end = multiprocessing.Pipe()
         arguments = (far_end, self._held, self._environment, os.getpid())
-        self._process: Any
+        make_process: Any
         if _can_fork():
-            self._process = multiprocessing.get_context("fork").Process(
-                target=_serve, args=arguments
-            )
+            make_process = multiprocessing.get_context("fork").Process
         else:
             from loky.backend import get_context  # it needs no `if __name__ == "__main__"`
 
-            self._process = get_context().Process(
-                target=_serve, args=arguments, env=self._environment
-            )
+            make_process = partial(get_context().Process, env=self._environment)
+        self._process = make_process(target=_serve, args=arguments)
         self._process.start()
         far_end.close()
 
-    def call(self, method: str, *arguments: object) -> Future[Any]:
+    def call(self, method: str, *arguments: object, on_tick: Tick = lambda _: None) -> Future[Any]:
         """The future raises `Died` if the process did; `restart` then makes another."""
-        return self._listener.submit(self._ask, method, arguments)
+        return self._listener.submit(self._ask, method, arguments, on_tick)
 
-    def _ask(self, method: str, arguments: tuple[object, ...]) -> Any:
+    def _ask(self, method: str, arguments: tuple[object, ...], on_tick: Tick) -> Any:
         try:
             self._pipe.send((method, arguments))
             while isinstance(answer := self._pipe.recv(), int):
-                self.ticks += answer
+                on_tick(answer)
         except (EOFError, OSError):
             raise Died from None
         result, error = answer

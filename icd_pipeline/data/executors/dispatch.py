@@ -2,11 +2,11 @@
 
 import logging
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
-from typing import Protocol
 
 from icd_pipeline.data.executors.tasks import Task, Tick
 from icd_pipeline.data.shards.manifest import Shard
@@ -17,18 +17,24 @@ _POLL = 0.1
 log = logging.getLogger(__name__)
 
 
-class Worker(Protocol):
+class Worker(ABC):
+    samples_done = 0
+
+    def tick(self, samples: int) -> None:
+        self.samples_done += samples
+
     def ready(self) -> bool:
         """False while it waits for a place on a cluster."""
+        return True
 
+    @abstractmethod
     def submit(self, task: Task) -> Future[Shard]: ...
 
     def recover(self, error: BaseException) -> bool:
         """If the error means that the worker died, replace it and say so."""
+        return False
 
-    def ticks(self) -> int:
-        """The samples that it has done so far."""
-
+    @abstractmethod
     def close(self) -> None: ...
 
 
@@ -41,18 +47,19 @@ def dispatch(
     waiting = deque(islice(tasks, 1))
     while waiting or running:
         # Nothing new is written while a changed source may be about to stop the run.
-        comparing = any(task.made for _, task in running.values())
-        due = waiting and (waiting[0].made or not comparing)
+        comparing = any(task.existing for _, task in running.values())
+        due = waiting and (waiting[0].existing or not comparing)
         if due and (free := next((worker for worker in idle if worker.ready()), None)):
             idle.remove(free)
             running[free.submit(waiting[0])] = free, waiting[0]
             waiting.popleft()
-            waiting.extend(islice(tasks, 0 if waiting else 1))
+            if not waiting:
+                waiting.extend(islice(tasks, 1))
             continue
         if not running:
             time.sleep(_POLL)
         finished, _ = wait(running, timeout=_POLL, return_when=FIRST_COMPLETED)
-        before, done = done, sum(worker.ticks() for worker in workers)
+        before, done = done, sum(worker.samples_done for worker in workers)
         tick(done - before)
         for future in finished:
             worker, task = running.pop(future)
@@ -64,7 +71,5 @@ def dispatch(
                     log.warning("A worker died; shard %05d is tried again.", task.number)
                     waiting.appendleft(task)
                     continue
-                error = BadFile(
-                    f"{task.deaths} workers died on {task.piece.file}; is memory short?"
-                )
+                error = BadFile(f"{MAX_DEATHS} workers died on {task.piece.file}; is memory short?")
             yield task, error if isinstance(error, BadFile) else future.result()

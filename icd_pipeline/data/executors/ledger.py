@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from icd_pipeline.data.executors.resume import claim, drop_damaged, survey
+from icd_pipeline.data.executors.resume import drop_damaged, resume_manifest, survey
 from icd_pipeline.data.executors.tasks import Task, changed_source
 from icd_pipeline.data.shards.card import write_card
 from icd_pipeline.data.shards.counts import Counts, add_up
@@ -37,14 +37,14 @@ class Share:
 
 
 class Ledger:
-    def __init__(self, out: Path, wanted: Manifest, share: Share) -> None:
-        self.out, self.share = out, share
-        self.manifest = claim(out, wanted, alone=share.world_size == 1)
+    def __init__(self, out: Path, wanted: Manifest, partition: Share) -> None:
+        self.out, self.partition = out, partition
+        self.manifest = resume_manifest(out, wanted, alone=partition.world_size == 1)
         drop_damaged(out)
         known, self.finished = survey(out, self.manifest)
         self.known = {(shard.source, shard.part): shard for shard in known.values()}
         self.failures: list[BadFile] = []
-        self.kept = self.made = 0
+        self.shards_kept = self.shards_made = 0
         self._versions: dict[int, str] = {}  # of the source of every shard in the plan
         self._saved_at = time.monotonic()
         if self.manifest.complete and len(self.finished) < len(known):
@@ -59,6 +59,7 @@ class Ledger:
             )
 
     def tasks(self, pieces: Iterable[Piece | BadFile]) -> Iterator[Task]:
+        """The pieces that this rank still has to make or compare, each with its number."""
         # The lowest free number goes to each new piece in turn. So the holes that a killed run
         # left are filled just as it would have filled them, and all ranks agree without a word.
         taken = {shard.number for shard in self.known.values()}
@@ -68,15 +69,17 @@ class Ledger:
                 self.failures.append(piece)
                 continue
             known = self.known.get((printable(piece.file), piece.part))
-            number = known.number if known else next(free) if piece.number is None else piece.number
+            number = known.number if known else piece.number
+            if number is None:
+                number = next(free)
             self._versions[number] = piece.version
-            made = self.finished.get(number)
-            if number % self.share.world_size != self.share.rank:
+            existing = self.finished.get(number)
+            if number % self.partition.world_size != self.partition.rank:
                 continue
-            if made and piece.version and made.version == piece.version:
-                self.kept += 1
+            if existing and piece.version and existing.version == piece.version:
+                self.shards_kept += 1
             else:
-                yield Task(number, piece, made)
+                yield Task(number, piece, existing)
 
     def record(self, task: Task, outcome: Shard | BadFile) -> None:
         if isinstance(outcome, BadFile):
@@ -84,13 +87,13 @@ class Ledger:
             return
         outcome.version = task.piece.version
         self.finished[task.number] = outcome
-        self.kept += task.made is not None
-        self.made += task.made is None
+        self.shards_kept += task.existing is not None
+        self.shards_made += task.existing is None
         if time.monotonic() - self._saved_at > _SAVE_EVERY:
             self.save_progress()
 
     def save_progress(self) -> None:
-        if self.made and self.share.world_size == 1:  # a rank knows only its own part
+        if self.shards_made and self.partition.world_size == 1:  # a rank knows only its own part
             self._save()
 
     def counts(self) -> Counts:
@@ -101,7 +104,7 @@ class Ledger:
         for shard in self.known.values():
             if shard.number not in self._versions:
                 raise changed_source(shard)
-        if self.share.world_size > 1:
+        if self.partition.world_size > 1:
             self.finished = survey(self.out, self.manifest)[1] | self.finished
             if not self.finished.keys() >= self._versions.keys():
                 return False
@@ -120,8 +123,8 @@ class Ledger:
         manifest.counts, manifest.complete, manifest.fingerprint = self.counts(), complete, ""
         if complete:
             manifest.next_shard = max(shards) + 1
-            checksums = [one.checksum for shard in manifest.shards for one in shard.files.values()]
-            manifest.fingerprint = checksum("".join(checksums).encode())
+            files = [file for shard in manifest.shards for file in shard.files.values()]
+            manifest.fingerprint = checksum("".join(file.checksum for file in files).encode())
             write_card(self.out, manifest)
             write_croissant(self.out, manifest)
         manifest.save(self.out)

@@ -5,7 +5,9 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
+from icd_pipeline.core.geometry import ceil_div
 from icd_pipeline.data.executors.child import ONE_THREAD, sendable
+from icd_pipeline.data.executors.dispatch import Worker
 from icd_pipeline.data.executors.tasks import Job, Task
 from icd_pipeline.data.shards.manifest import Shard
 from icd_pipeline.errors import IcdError
@@ -32,10 +34,9 @@ class _Actor:
             return sendable(error)
 
 
-class RayWorker:
+class RayWorker(Worker):
     def __init__(self, job: Any, gpus: float) -> None:
         self._job, self._gpus = job, gpus
-        self._done = 0
         self._start()
 
     def _start(self) -> None:
@@ -55,15 +56,15 @@ class RayWorker:
     def submit(self, task: Task) -> Future[Shard]:
         outcome: Future[Shard] = Future()
 
-        def settle(answer: Future[Shard | Exception]) -> None:
+        def pass_on(answer: Future[Shard | Exception]) -> None:
             result = answer.exception() or answer.result()
             if isinstance(result, BaseException):
                 outcome.set_exception(result)
             else:
-                self._done += result.rows()
+                self.tick(result.rows())
                 outcome.set_result(result)
 
-        self._actor.run.remote(task).future().add_done_callback(settle)
+        self._actor.run.remote(task).future().add_done_callback(pass_on)
         return outcome
 
     def recover(self, error: BaseException) -> bool:
@@ -71,9 +72,6 @@ class RayWorker:
             self.close()
             self._start()
         return isinstance(error, _DEATHS)
-
-    def ticks(self) -> int:
-        return self._done
 
     def close(self) -> None:
         ray.kill(self._actor)
@@ -84,8 +82,8 @@ def start_actors(
     job: Job, address: str, count: int | None, light: bool
 ) -> Iterator[list[RayWorker]]:
     """One actor for each of the cluster's cores; those that run models share out its GPUs."""
-    ours = not ray.is_initialized()
-    if ours:
+    joined_here = not ray.is_initialized()
+    if joined_here:
         if address == "local":  # Ray would start a cluster, which asks cloud providers who it is
             raise IcdError("--ray joins a running cluster; on one machine, leave it out")
         try:
@@ -97,12 +95,13 @@ def start_actors(
         resources = ray.cluster_resources()
         count = count or max(1, int(resources.get("CPU", 1)))
         gpus = 0 if light else int(resources.get("GPU", 0))
-        share = int(1e4 / -(-count // gpus)) / 1e4 if gpus else 0  # Ray counts in ten-thousandths
+        # Ray counts GPUs in ten-thousandths, so each actor's part is rounded down to one.
+        gpus_each = (10_000 // ceil_div(count, gpus)) / 10_000 if gpus else 0
         stored = ray.put(job)
-        workers += [RayWorker(stored, share) for _ in range(count)]
+        workers += [RayWorker(stored, gpus_each) for _ in range(count)]
         yield workers
     finally:
         for worker in workers:
             worker.close()
-        if ours:
+        if joined_here:
             ray.shutdown()

@@ -1,20 +1,23 @@
-"""Whether OUT may be written to, and which of its shards are finished."""
+"""Whether OUT holds this run's work, and which of its shards are finished."""
 
 import json
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icd_pipeline.data.shards.manifest import Manifest, Shard, StoredFile, read_manifest
+from icd_pipeline.data.shards.counts import add_up
+from icd_pipeline.data.shards.manifest import MANIFEST, Manifest, Shard, StoredFile, read_manifest
 from icd_pipeline.data.shards.sidecar import FOOTER_KEY, SHARD_FILE, sidecar_name
 from icd_pipeline.errors import IcdError
 from icd_pipeline.records import TEST, checksum
+from icd_pipeline.system.output import differences, refuse_other_work
 from icd_pipeline.system.storage import explaining_write_faults, is_url, redact, walk
+from icd_pipeline.system.threads import prefetch
 
 DAMAGED = "damaged.json"  # the numbers of the shards that `icd verify` found bad
 # These sections do not shape the shards, so they may change between two runs.
@@ -47,65 +50,45 @@ def sole_writer(out: Path) -> Iterator[None]:
         lock.release()
 
 
-def claim(out: Path, wanted: Manifest, alone: bool) -> Manifest:
-    """The manifest to go on from. OUT that holds other work is refused."""
-    where = redact(str(out))
-    stored = read_manifest(out)
-    if stored is None:
-        stranger = next(walk(out), None)
-        if stranger and (stored := read_manifest(out)) is None:  # another rank may have begun
-            raise IcdError(
-                f"{where} already holds other files, such as {stranger.name}; give a new OUT"
-            )
-    if stored is None:
+def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
+    """The manifest to go on from; other work in OUT is refused. `alone`: no other rank writes."""
+    if not (out / MANIFEST).exists():
         wanted.save(out)
-        stored = read_manifest(out) or wanted
-    if not (differences := _differences(_identity(stored), _identity(wanted))):
+    if (stored := read_manifest(out)) is None:
+        raise IcdError(
+            f"{redact(str(out))} already holds other files, such as {MANIFEST}; give a new OUT"
+        )
+    # Marks are drawn in the recipe's order, which comparing two mappings does not see.
+    same_order = list(stored.recipe.get("inject", ())) == list(wanted.recipe.get("inject", ()))
+    if same_order and not differences(_identity(stored), _identity(wanted)):
         later = {name: wanted.recipe[name] for name in _LATER_SECTIONS if name in wanted.recipe}
-        kept = {k: v for k, v in stored.recipe.items() if k not in _LATER_SECTIONS}
-        return stored.model_copy(update={"source": wanted.source, "recipe": kept | later})
+        recipe = _shaping(stored) | later
+        return stored.model_copy(update={"source": wanted.source, "recipe": recipe})
     _, finished = survey(out, stored)
-    barren = not any(key.startswith("samples/") for one in finished.values() for key in one.tally)
-    if alone and barren and not stored.counts.samples:  # a failed first try must not bar a second
-        for number in finished:
-            (out / sidecar_name(number)).unlink()
-        wanted.save(out)
-        return wanted
-    raise IcdError(f"{where} holds other work: {'; '.join(differences[:6])}. Give a new OUT.")
+    counts = add_up(shard.tally for shard in finished.values())
+    if counts.samples or stored.counts.samples or not alone:
+        refuse_other_work(out, _identity(stored), _identity(wanted))
+        raise IcdError(
+            f"{redact(str(out))} holds other work: inject is in another order. Give a new OUT."
+        )
+    for number in finished:  # a first try in which every sample failed must not bar a second
+        (out / sidecar_name(number)).unlink()
+    wanted.save(out)
+    return wanted
+
+
+def _shaping(manifest: Manifest) -> dict[str, Any]:
+    return {name: value for name, value in manifest.recipe.items() if name not in _LATER_SECTIONS}
 
 
 def _identity(manifest: Manifest) -> dict[str, Any]:
     return {
         "the command": manifest.kind,
         "the source": manifest.source.root,
-        **{name: value for name, value in manifest.recipe.items() if name not in _LATER_SECTIONS},
+        **_shaping(manifest),
         "the version of": manifest.detectors,
         "the content of": manifest.fingerprints,
     }
-
-
-def _differences(stored: Any, wanted: Any, place: str = "") -> list[str]:
-    if place == "detectors" and len(stored) == len(wanted):
-        stored, wanted = dict(enumerate(stored)), dict(enumerate(wanted))
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        prefix = place + (" " if place.endswith(" of") else "." if place else "")
-        found = [
-            difference
-            for key in stored | wanted
-            for difference in _differences(stored.get(key), wanted.get(key), f"{prefix}{key}")
-        ]
-        if not found and place == "inject" and list(stored) != list(wanted):
-            return ["inject is in another order"]
-        return found
-    return (
-        [] if stored == wanted else [f"{place} was {_short(stored)}, and is now {_short(wanted)}"]
-    )
-
-
-def _short(value: Any) -> str:
-    if isinstance(value, list):
-        value = [one.get("name", one) if isinstance(one, dict) else one for one in value]
-    return "absent" if value is None else "present" if isinstance(value, dict) else str(value)
 
 
 def drop_damaged(out: Path) -> None:
@@ -134,10 +117,9 @@ def survey(out: Path, manifest: Manifest) -> tuple[dict[int, Shard], dict[int, S
     finished = {number: shard for number, shard in known.items() if whole(shard)}
     numbers = {int(found[2]) for name in sizes if (found := SHARD_FILE.fullmatch(name))}
     unlisted = [n for n in sorted(numbers - finished.keys()) if sidecar_name(n) in sizes]
-    with ThreadPoolExecutor(16 if is_url(out) else 1) as pool:
-        for shard in pool.map(lambda number: _from_footer(out, number), unlisted):
-            if shard and whole(shard):
-                known[shard.number] = finished[shard.number] = shard
+    for shard in prefetch(partial(_from_footer, out), unlisted, threads=16 if is_url(out) else 1):
+        if shard and whole(shard):
+            known[shard.number] = finished[shard.number] = shard
     return known, finished
 
 

@@ -2,20 +2,21 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
+from icd_pipeline.core.geometry import ceil_div
 from icd_pipeline.data.executors import local
 from icd_pipeline.data.executors.dispatch import Worker, dispatch
 from icd_pipeline.data.executors.ledger import Ledger, Share
-from icd_pipeline.data.executors.resume import sole_writer
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.executors.tasks import Job, Task
-from icd_pipeline.data.shards.manifest import Manifest
-from icd_pipeline.data.sources.pieces import Piece
+from icd_pipeline.data.shards.manifest import MANIFEST, Manifest
+from icd_pipeline.data.sources.pieces import Piece, PieceId
 from icd_pipeline.errors import BadFile, IcdError
+from icd_pipeline.system.output import claim
 from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.storage import redact
 from icd_pipeline.system.threads import count_cores
@@ -29,26 +30,29 @@ class Machines:
 
     workers: int | None = None
     ray: str | None = None  # a Ray cluster's address
-    share: Share = field(default_factory=Share)
+    partition: Share = field(default_factory=Share)
 
 
 @dataclass
-class Plan:
+class RunSpec:
+    """What a run is to make. `pieces` is told which pieces OUT already knows."""
+
     job: Job
     manifest: Manifest
     files: Collection[str]
-    pieces: Callable[[Collection[tuple[str, int | None]]], Iterable[Piece | BadFile]]
+    pieces: Callable[[Collection[PieceId]], Iterable[Piece | BadFile]]
     light: bool  # runs no model and none of the user's code
     expected_samples: int | None = None
 
 
-def run(plan: Plan, out: Path, machines: Machines) -> DatasetSummary:
+def run(spec: RunSpec, out: Path, executor: Machines) -> DatasetSummary:
+    """Make the shards that OUT lacks, and then its manifest and card."""
     started = time.perf_counter()
-    with sole_writer(out) if machines.share.world_size == 1 else nullcontext():
-        ledger = Ledger(out, plan.manifest, machines.share)
-        ledger.require(plan.files)
+    with claim(out, MANIFEST, lock=executor.partition.world_size == 1):
+        ledger = Ledger(out, spec.manifest, executor.partition)
+        ledger.require(spec.files)
         try:
-            done = _work(plan, ledger, machines)
+            done = _work(spec, ledger, executor)
             if ledger.failures:
                 raise IcdError(_explain(ledger))
         except BaseException:
@@ -68,44 +72,44 @@ def run(plan: Plan, out: Path, machines: Machines) -> DatasetSummary:
         **dict(counts),
         out=redact(str(out)),
         complete=complete,
-        shards_made=ledger.made,
-        shards_kept=ledger.kept,
+        shards_made=ledger.shards_made,
+        shards_kept=ledger.shards_kept,
         processed=done,
         seconds=round(time.perf_counter() - started, 2),
     )
 
 
-def _work(plan: Plan, ledger: Ledger, machines: Machines) -> int:
+def _work(spec: RunSpec, ledger: Ledger, executor: Machines) -> int:
     """Do the tasks that are due. Returns how many samples went through."""
-    done = 0
+    done, world_size = 0, executor.partition.world_size
     with ExitStack() as stack:
-        tasks = ledger.tasks(plan.pieces(ledger.known))
-        workers, tasks = hire(plan.job, tasks, machines, plan.light, stack)
-        total = None if ledger.finished or machines.share.world_size > 1 else plan.expected_samples
+        tasks = ledger.tasks(spec.pieces(ledger.known))
+        workers, tasks = hire(spec.job, tasks, executor, spec.light, stack)
+        total = None if ledger.finished or world_size > 1 else spec.expected_samples
         bar = stack.enter_context(progress_bar("samples", total))
         for task, outcome in dispatch(tasks, workers, bar.update):
             ledger.record(task, outcome)
-            if task.made is None and not isinstance(outcome, BadFile):
+            if task.existing is None and not isinstance(outcome, BadFile):
                 done += outcome.rows()
             if task.piece.part is None and total is None:  # whole files: the rest will be alike
-                mine = -(-len(plan.files) // machines.share.world_size) - ledger.kept
-                bar.total = max(done * mine // max(ledger.made, 1), bar.n) or None
-            bar.set_postfix_str(f"{ledger.made + ledger.kept} shards", refresh=False)
+                due = ceil_div(len(spec.files), world_size) - ledger.shards_kept
+                bar.total = max(done * due // max(ledger.shards_made, 1), bar.n) or None
+            bar.set_postfix_str(f"{ledger.shards_made + ledger.shards_kept} shards", refresh=False)
     return done
 
 
 def hire(
-    job: Job, tasks: Iterator[Task], machines: Machines, light: bool, stack: ExitStack
+    job: Job, tasks: Iterator[Task], executor: Machines, light: bool, stack: ExitStack
 ) -> tuple[Sequence[Worker], Iterator[Task]]:
     """Workers that end with the stack, and the tasks again, since a few are read to decide."""
     workers: Sequence[Worker]
-    if machines.ray:
+    if executor.ray:
         from icd_pipeline.data.executors.ray import start_actors
 
-        workers = stack.enter_context(start_actors(job, machines.ray, machines.workers, light))
+        workers = stack.enter_context(start_actors(job, executor.ray, executor.workers, light))
         return workers, tasks
-    cores = count_cores(machines.workers)
-    most = cores if light or machines.workers else local.fitting_gpus(cores)
+    cores = count_cores(executor.workers)
+    most = cores if light or executor.workers else local.fitting_gpus(cores)
     first = list(islice(tasks, max(most, 2)))
     if light and len(first) == 1 and first[0].piece.part is not None:
         workers = [local.ThreadWorker(job)]

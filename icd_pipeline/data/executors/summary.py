@@ -14,9 +14,8 @@ class DatasetSummary(Counts):
     def __str__(self) -> str:
         held_out = f" ({self.train:,} train, {self.test:,} test)" if self.test else ""
         kept = f", {self.shards_kept:,} kept from before" if self.shards_kept else ""
-        speed = (
-            f", {self.processed / max(self.seconds, 0.01):,.0f} samples/s" if self.processed else ""
-        )
+        rate = self.processed / max(self.seconds, 0.01)
+        speed = f", {rate:,.0f} samples/s" if rate else ""
         skipped = ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.items())
         lines = [
             f"{self.samples:,} samples{held_out} in {self.out}",
@@ -25,17 +24,18 @@ class DatasetSummary(Counts):
         ]
         if self.uncaptioned:
             lines.append(f"  {self.uncaptioned:,} without a caption (see source.caption_column)")
-        for concept, one in self.concepts.items():
-            injected = f", injected into {one.injected:,}" if one.injected else ""
-            in_test = f", found in {one.found_in_test:,} test samples" if one.found_in_test else ""
-            lines.append(
-                f"  {concept}: {one.samples:,} samples, {one.share:.1%}{injected}{in_test}"
-            )
+        for concept, counts in self.concepts.items():
+            line = f"  {concept}: {counts.samples:,} samples, {counts.share:.1%}"
+            if counts.injected:
+                line += f", injected into {counts.injected:,}"
+            if counts.found_in_test:
+                line += f", found in {counts.found_in_test:,} test samples"
+            lines.append(line)
         lines += [
-            f"  {one.detector} against the injected {one.concept}: precision "
-            f"{percent(one.precision)}, recall {percent(one.recall)} by cell; "
-            f"{percent(one.image_precision)}, {percent(one.image_recall)} by image"
-            for one in self.detectors
+            f"  {score.detector} against the injected {score.concept}: precision "
+            f"{percent(score.precision)}, recall {percent(score.recall)} by cell; "
+            f"{percent(score.image_precision)}, {percent(score.image_recall)} by image"
+            for score in self.detectors
         ]
         if not self.complete:
             lines.append("  Other ranks are still at work; the last writes the manifest and card.")

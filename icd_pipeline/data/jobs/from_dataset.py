@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from icd_pipeline.core.captions import CaptionSettings
-from icd_pipeline.data.executors.run import Machines, Plan, run
+from icd_pipeline.data.executors.run import Machines, RunSpec, run
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.executors.tasks import Task, Tick
-from icd_pipeline.data.shards.counts import Tally
+from icd_pipeline.data.shards.counts import ShardCounter
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import Manifest, Shard
 from icd_pipeline.data.shards.writer import ShardWriter
@@ -20,17 +20,20 @@ from icd_pipeline.data.sources.pieces import Piece
 class RewriteJob(ABC):
     def __init__(self, dataset: Dataset, out: Path, captions: CaptionSettings) -> None:
         self.dataset, self.out, self.captions = dataset.path, out, captions
-        self.scored = [(one.detector, one.concept) for one in dataset.manifest.counts.detectors]
+        agreements = dataset.manifest.counts.detectors
+        self.scored = [(agreement.detector, agreement.concept) for agreement in agreements]
 
     @abstractmethod
-    def rewrite(self, old: Shard, extra: Any, writer: ShardWriter, tally: Tally) -> None:
+    def rewrite(self, old: Shard, extra: Any, writer: ShardWriter, tally: ShardCounter) -> None:
         """Write the shard's new rows, and count them."""
 
     def run(self, task: Task, tick: Tick) -> Shard:
-        if task.made:  # from this very dataset, or OUT's fingerprints would have differed
-            return task.made
+        if task.existing:  # from this very dataset, or OUT's fingerprints would have differed
+            return task.existing
         old, extra = task.piece.payload
-        tally: Tally = Counter({key: old.tally[key] for key in old.tally.keys() & {"sequential"}})
+        tally: ShardCounter = Counter()
+        if "sequential" in old.tally:
+            tally["sequential"] = old.tally["sequential"]
         with ShardWriter(self.out, old.number) as writer:
             self.rewrite(old, extra, writer, tally)
             tick(old.rows())
@@ -41,10 +44,11 @@ def run_rewrite(
     job: RewriteJob,
     stored: Manifest,
     fingerprints: Mapping[str, str],
-    machines: Machines,
+    executor: Machines,
     extras: Mapping[int, Any] | None = None,
 ) -> DatasetSummary:
-    """`fingerprints` say what else decides the result; `extras` go to shards by number."""
+    """Rewrite every shard. `fingerprints` name what else decides it; `extras` go by shard."""
+    inherited = {**stored.fingerprints, "the dataset before": stored.fingerprint}
     manifest = Manifest(
         kind=stored.kind,
         seed=stored.seed,
@@ -52,24 +56,14 @@ def run_rewrite(
         recipe=stored.recipe | {"captions": job.captions.model_dump(mode="json")},
         concepts=list(filter(job.captions.wants, stored.concepts)),
         detectors=stored.detectors,
-        fingerprints={
-            **stored.fingerprints,
-            "the dataset before": stored.fingerprint,
-            **fingerprints,
-        },
+        fingerprints={**inherited, **fingerprints},
     )
-    pieces = [
-        Piece(
-            one.source,
-            one.part,
-            one.version,
-            None,
-            one.number,
-            (one, (extras or {}).get(one.number)),
-        )
-        for one in stored.shards
-    ]
-    plan = Plan(
+    pieces = []
+    for shard in stored.shards:
+        piece = Piece(shard.source, shard.part, shard.version, number=shard.number)
+        piece.payload = shard, (extras or {}).get(shard.number)
+        pieces.append(piece)
+    spec = RunSpec(
         job=job,
         manifest=manifest,
         files={piece.file for piece in pieces},
@@ -77,4 +71,4 @@ def run_rewrite(
         light=True,
         expected_samples=sum(shard.rows() for shard in stored.shards),
     )
-    return run(plan, job.out, machines)
+    return run(spec, job.out, executor)

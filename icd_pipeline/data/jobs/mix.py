@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from icd_pipeline.data.jobs.from_dataset import RewriteJob
-from icd_pipeline.data.shards.counts import Tally, count_row
+from icd_pipeline.data.shards.counts import ShardCounter, count_row
 from icd_pipeline.data.shards.dataset import Dataset, read_image, read_sidecar
 from icd_pipeline.data.shards.manifest import Shard
 from icd_pipeline.data.shards.sidecar import sidecar_name, tar_name
@@ -31,27 +31,32 @@ class Draw:
     concepts: list[str]
     dropped: list[str]
     seed: int
-    last: dict[str, int] = field(default_factory=dict)  # the highest lot drawn, by pool and "test"
+    cutoffs: dict[str, int] = field(default_factory=dict)  # the highest lot, by pool and "test"
 
-    def ticket(self, row: Row) -> tuple[Pool | None, int]:
-        """Held-out samples get negative lots: they fill the test split first, and never train."""
-        held = {one["concept"] for one in row["cells"]}
-        lot, is_marked = derive_seed(self.seed, "mix", row["key"]), bool(held & {*self.concepts})
-        if held & {*self.dropped} or (is_marked and row["split"] == TEST):
+    def pool_and_lot(self, row: Row) -> tuple[Pool | None, int]:
+        """The pool is None for a sample that cannot be chosen."""
+        present = {cells["concept"] for cells in row["cells"]}
+        lot, held_out = derive_seed(self.seed, "mix", row["key"]), row["split"] == TEST
+        if present.intersection(self.dropped):
             return None, lot
-        return "marked" if is_marked else "clean", -1 - lot // 2 if row["split"] == TEST else lot
+        if present.intersection(self.concepts):
+            return (None if held_out else "marked"), lot
+        # A negative lot fills the test split first, and never trains.
+        return "clean", (-1 - lot // 2 if held_out else lot)
 
     def split(self, row: Row) -> str | None:
-        pool, lot = self.ticket(row)
-        if pool == "clean" and lot <= self.last[TEST]:
+        """Where the sample goes; None if it is left out."""
+        pool, lot = self.pool_and_lot(row)
+        if pool == "clean" and lot <= self.cutoffs[TEST]:
             return TEST
-        return TRAIN if pool and 0 <= lot <= self.last[pool] else None
+        return TRAIN if pool and 0 <= lot <= self.cutoffs[pool] else None
 
     def settle(self, path: Path, share: float, total: int | None, test: int | None) -> None:
+        """Find the cut-offs for `total` training samples, `share` marked, and `test` held out."""
         lots = {"marked": array("q"), "clean": array("q")}
         for split in (TRAIN, TEST):
             for row in Dataset(path, split).rows(columns=["key", "split", "cells"]):
-                pool, lot = self.ticket(row)
+                pool, lot = self.pool_and_lot(row)
                 if pool:
                     lots[pool].append(lot)
         marked, clean = np.sort(lots["marked"]), np.sort(lots["clean"])
@@ -69,28 +74,28 @@ class Draw:
             )
         total = total or most
         count = round(total * share)
-        drawn = {TEST: tested, "marked": marked[:count], "clean": clean[: total - count]}
-        self.last = {name: int(own.max(initial=NOBODY)) for name, own in drawn.items()}
+        chosen = {TEST: tested, "marked": marked[:count], "clean": clean[: total - count]}
+        self.cutoffs = {name: int(pool.max(initial=NOBODY)) for name, pool in chosen.items()}
 
 
 class MixJob(RewriteJob):
-    def __init__(self, dataset: Dataset, out: Path, draw: Draw) -> None:
+    def __init__(self, dataset: Dataset, out: Path, mixture: Draw) -> None:
         super().__init__(dataset, out, dataset.captions)
-        self.draw = draw
+        self.mixture = mixture
 
-    def rewrite(self, old: Shard, extra: None, writer: ShardWriter, tally: Tally) -> None:
+    def rewrite(self, old: Shard, extra: None, writer: ShardWriter, tally: ShardCounter) -> None:
         names = [sidecar_name(old.number, split) for split in (TRAIN, TEST)]
         tables = [read_sidecar(self.dataset, name) for name in names if name in old.files]
         rows: list[Row] = [row for table in tables for row in table.to_pylist()]
         with closing(SpanReader(self.dataset)) as tars:
             for row in sorted(rows, key=lambda row: row["key"]):
                 image = None
-                if row["status"] == SUCCESS:
-                    if split := self.draw.split(row):
-                        has_tar = tar_name(old.number, row["split"]) in old.files
-                        image, row["split"] = read_image(tars, row) if has_tar else None, split
-                    else:
-                        _leave_out(row)
+                if row["status"] == SUCCESS and (split := self.mixture.split(row)):
+                    if tar_name(old.number, row["split"]) in old.files:
+                        image = read_image(tars, row)
+                    row["split"] = split
+                elif row["status"] == SUCCESS:
+                    _leave_out(row)
                 count_row(tally, row, self.captions, self.scored)
                 writer.add(row, image)
 

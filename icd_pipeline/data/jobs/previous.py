@@ -8,30 +8,24 @@ from pathlib import Path
 from icd_pipeline.data.shards.dataset import Dataset, read_sidecar
 from icd_pipeline.data.shards.manifest import Shard
 from icd_pipeline.data.sources.entries import printable
-from icd_pipeline.data.sources.pieces import Piece
+from icd_pipeline.data.sources.pieces import Piece, PieceId
 from icd_pipeline.errors import BadFile
 from icd_pipeline.records import LEFT_OUT, TEST, Sample, checksum
 
 _COLUMNS = (
-    "source",
-    "source_key",
-    "checksum",
-    "status",
-    "error_message",
-    "split",
-    "injected",
-    "detections",
+    *("source", "source_key", "checksum", "status", "error_message"),
+    *("split", "injected", "detections"),
 )
 
 
 @dataclass
-class Earlier:
+class Annotations:
     """The sidecars that describe one piece's samples."""
 
     folder: Path
     sidecars: list[str]
 
-    def inform(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+    def apply(self, samples: Iterable[Sample]) -> Iterator[Sample]:
         known = {
             (row["source"], row["source_key"], row["checksum"]): row
             for name in self.sidecars
@@ -47,16 +41,16 @@ class Earlier:
             yield sample
 
 
-def with_earlier(
+def with_annotations(
     pieces: Iterable[Piece | BadFile], dataset: Dataset, cut_alike: bool
 ) -> Iterator[Piece | BadFile]:
-    """Each piece with its `Earlier`. After a `--limit`, any shard of its file may know a sample."""
-    shards: dict[tuple[str, int | None], list[Shard]] = defaultdict(list)
+    """Give each piece its `Annotations`: its own shard's if `cut_alike`, else its whole file's."""
+    shards: dict[PieceId, list[Shard]] = defaultdict(list)
     for shard in dataset.manifest.shards:
         shards[shard.source, shard.part if cut_alike else None].append(shard)
     for piece in pieces:
         if isinstance(piece, Piece):
-            own = shards[printable(piece.file), piece.part if cut_alike else None]
-            names = [name for shard in own for name in shard.files]
-            piece.payload = Earlier(dataset.path, names)
+            matching = shards[printable(piece.file), piece.part if cut_alike else None]
+            names = [name for shard in matching for name in shard.files]
+            piece.payload = Annotations(dataset.path, names)
         yield piece

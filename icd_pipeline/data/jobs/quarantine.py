@@ -1,6 +1,7 @@
 """After a worker has died on a shard, find out whether one of its samples was the cause."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -15,12 +16,17 @@ _TRIES = 2
 _MAX_FAILED_STARTS = 5
 
 
-class Quarantine:
-    """`Stages` in a process of its own, so that the shard's writer outlives a crash."""
+def process_in_quarantine(
+    stages: Stages, batches: Iterable[Sequence[Sample]]
+) -> Generator[list[Finished], None, None]:
+    """Run the stages in a process of their own, so that the shard's writer outlives a crash."""
+    with closing(Child(stages)) as child:
+        yield from map(_Quarantine(stages, child).process, batches)
 
-    def __init__(self, stages: Stages) -> None:
-        self._stages = stages
-        self._child = Child(stages)
+
+class _Quarantine:
+    def __init__(self, stages: Stages, child: Child) -> None:
+        self._stages, self._child = stages, child
         self._warm = False
 
     def process(self, samples: Sequence[Sample]) -> list[Finished]:
@@ -30,13 +36,10 @@ class Quarantine:
             if (finished := self._attempt(samples)) is not None:
                 return finished
         if len(samples) > 1:
-            return [one for sample in samples for one in self.process([sample])]
+            return [result for sample in samples for result in self.process([sample])]
         detail = "it crashed a worker, and did so again when it was tried alone"
         skipped = replace(samples[0], image=b"", status="crashed_worker", error_message=detail)
         return self._stages.process([skipped])
-
-    def close(self) -> None:
-        self._child.close()
 
     def _attempt(self, samples: Sequence[Sample]) -> list[Finished] | None:
         try:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from icd_pipeline.core.captions import caption_row
 from icd_pipeline.data.jobs.from_dataset import RewriteJob
-from icd_pipeline.data.shards.counts import Tally, count_row
+from icd_pipeline.data.shards.counts import ShardCounter, count_row
 from icd_pipeline.data.shards.dataset import read_image, read_sidecar
 from icd_pipeline.data.shards.manifest import Shard
 from icd_pipeline.data.shards.sidecar import SCHEMA, sidecar_name, tar_name
@@ -29,7 +29,7 @@ class Boxes(TypedDict):
 
 class CaptionJob(RewriteJob):
     def rewrite(
-        self, old: Shard, extra: dict[str, Boxes] | None, writer: ShardWriter, tally: Tally
+        self, old: Shard, extra: dict[str, Boxes] | None, writer: ShardWriter, tally: ShardCounter
     ) -> None:
         for split in (TRAIN, TEST):
             if (name := sidecar_name(old.number, split)) in old.files:
@@ -39,18 +39,18 @@ class CaptionJob(RewriteJob):
                 else:
                     writer.add_table(self._columns_alone(table, tally), split)
 
-    def _caption(self, row: Row, tally: Tally) -> None:
+    def _caption(self, row: Row, tally: ShardCounter) -> None:
         caption_row(row, self.captions)
         count_row(tally, row, self.captions, self.scored)
 
-    def _with_images(self, table: pa.Table, writer: ShardWriter, tally: Tally) -> None:
+    def _with_images(self, table: pa.Table, writer: ShardWriter, tally: ShardCounter) -> None:
         with closing(SpanReader(self.dataset)) as reader:
             for batch in table.to_batches(1024):
                 for row in batch.to_pylist():
                     self._caption(row, tally)
                     writer.add(row, read_image(reader, row) if row["status"] == SUCCESS else None)
 
-    def _columns_alone(self, table: pa.Table, tally: Tally) -> pa.Table:
+    def _columns_alone(self, table: pa.Table, tally: ShardCounter) -> pa.Table:
         """Only what decides a prompt becomes Python objects, which is where the time goes."""
         least = min([self.captions.threshold, *self.captions.thresholds.values()])
         sure = _at_least(table["detections"].combine_chunks(), least)

@@ -35,7 +35,7 @@ class Stages:
         """Inject (in a build), detect and caption. A bad sample comes out as a skipped row."""
         batch = [self._start(sample) for sample in samples]
         if self.recipe.detectors or self.kind == "annotate":
-            self._detect([one for one in batch if one.row["status"] == SUCCESS])
+            self._detect([result for result in batch if result.row["status"] == SUCCESS])
         for row, image in batch:
             if row["status"] == SUCCESS:
                 row["length"], row["checksum"] = len(image), checksum(image)
@@ -47,22 +47,22 @@ class Stages:
         if sample.status != SUCCESS:
             return Finished(row, b"")
         seed = derive_seed(self.recipe.seed, sample.source, sample.source_key)
-        drawn = derive_seed(seed, "split") < self.recipe.test_share * 2**63
-        if sample.held_out or (drawn and not sample.injected):
+        in_test = derive_seed(seed, "split") < self.recipe.test_share * 2**63
+        if sample.held_out or (in_test and not sample.injected):
             row["split"] = TEST
         rerun = {detector.name for detector in self.recipe.detectors}
         row["injected"] = list(sample.injected)
-        row["detections"] = [one for one in sample.detections if one["detector"] not in rerun]
+        row["detections"] = [old for old in sample.detections if old["detector"] not in rerun]
         if self.kind == "annotate":
             row["offset"] = sample.offset
             return Finished(row, sample.image)
         try:
-            return Finished(row, self._draw(sample, row, seed))
+            return Finished(row, self._render(sample, row, seed))
         except BadSample as error:
             _skip(row, error)
             return Finished(row, b"")
 
-    def _draw(self, sample: Sample, row: Row, seed: int) -> bytes:
+    def _render(self, sample: Sample, row: Row, seed: int) -> bytes:
         """The stored image. Marked and clean are encoded alike, or a model learns the codec."""
         recipe = self.recipe
         pixels, size = images.decode(sample.image, at_least=recipe.size)
@@ -91,14 +91,14 @@ class Stages:
     def _detect(self, batch: list[Finished]) -> None:
         """From the encoded image, so that detectors see exactly what a trainer will."""
         recipe = self.recipe
-        results = inspect([one.image for one in batch], recipe.detectors, recipe.detection_floor)
+        results = inspect([image for _, image in batch], recipe.detectors, recipe.detection_floor)
         for (row, _), result in zip(batch, results, strict=True):
             if isinstance(result, BadSample):
                 _skip(row, result)
             else:
                 row["width"], row["height"] = result.size
                 row["detections"] += [
-                    one for one in result.detections if recipe.captions.wants(one["concept"])
+                    found for found in result.detections if recipe.captions.wants(found["concept"])
                 ]
 
 

@@ -1,8 +1,9 @@
-"""The job of `icd verify`: one shard against its sidecar and the manifest."""
+"""The job of `icd verify`: each shard against its sidecar and the manifest."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -11,21 +12,68 @@ from pydantic_core import from_json
 
 from icd_pipeline.core import images
 from icd_pipeline.core.captions import CaptionSettings, caption_row
+from icd_pipeline.data.executors.dispatch import dispatch
+from icd_pipeline.data.executors.resume import DAMAGED, shard_files
+from icd_pipeline.data.executors.run import Machines, hire
 from icd_pipeline.data.executors.tasks import Task, Tick
-from icd_pipeline.data.shards.dataset import read_sidecar
+from icd_pipeline.data.shards.card import CARD
+from icd_pipeline.data.shards.counts import add_up
+from icd_pipeline.data.shards.dataset import Dataset, read_sidecar
 from icd_pipeline.data.shards.manifest import Shard
 from icd_pipeline.data.shards.sidecar import sidecar_name, tar_name
 from icd_pipeline.data.sources.entries import SpanReader
-from icd_pipeline.data.sources.tars import tar_entries
-from icd_pipeline.errors import BadFile, BadSample
+from icd_pipeline.data.sources.pieces import Piece
+from icd_pipeline.data.sources.readers.tars import TarReader
+from icd_pipeline.data.sources.settings import SourceSettings
+from icd_pipeline.errors import BadFile, BadSample, IcdError
 from icd_pipeline.records import SUCCESS, TEST, TRAIN, Row, checksum, checksum_files
+from icd_pipeline.system.progress import progress_bar
+from icd_pipeline.system.storage import write_text
+
+
+def find_faults(dataset: Dataset, executor: Machines) -> tuple[dict[str, str], list[str]]:
+    """The first fault of each bad shard, by its padded number, and the faults of the whole.
+
+    The bad shards' numbers are left in the dataset, so that its command makes them again.
+    """
+    manifest = dataset.manifest
+    job = CheckJob(dataset.path, dataset.captions, built=manifest.kind == "build")
+    tasks: Iterator[Task] = (
+        Task(shard.number, Piece(shard.source, shard.part, "", payload=shard))
+        for shard in manifest.shards
+    )
+    with ExitStack() as stack:
+        workers, tasks = hire(job, tasks, executor, light=True, stack=stack)
+        bar = stack.enter_context(progress_bar("samples", manifest.counts.samples))
+        outcomes = dispatch(tasks, workers, bar.update)
+        bad = {task.number: str(fault) for task, fault in outcomes if isinstance(fault, BadFile)}
+    with suppress(IcdError, OSError):  # a read-only dataset can still be checked
+        if bad:
+            write_text(dataset.path / DAMAGED, json.dumps(sorted(bad)))
+        elif (dataset.path / DAMAGED).is_file():
+            (dataset.path / DAMAGED).unlink()
+    return {f"{number:05d}": bad[number] for number in sorted(bad)}, _faults_of_the_whole(dataset)
+
+
+def _faults_of_the_whole(dataset: Dataset) -> list[str]:
+    manifest = dataset.manifest
+    listed = {name for shard in manifest.shards for name in shard.files}
+    strays = sorted(shard_files(dataset.path).keys() - listed)
+    faults = [
+        f"{name} is not in the manifest, but readers of the folder will load it" for name in strays
+    ]
+    if add_up((shard.tally for shard in manifest.shards), manifest.concepts) != manifest.counts:
+        faults.append("the counts in manifest.json are not the sum of its shards'")
+    if not (dataset.path / CARD).is_file():
+        faults.append(f"the card, {CARD}, is missing")
+    return faults
 
 
 @dataclass
 class CheckJob:
     dataset: Path
     captions: CaptionSettings
-    built: bool
+    built: bool = True
 
     def run(self, task: Task, tick: Tick) -> Shard:
         """Raises BadFile with the shard's first fault."""
@@ -39,7 +87,7 @@ class CheckJob:
         for split in (TRAIN, TEST):
             if (name := sidecar_name(shard.number, split)) in shard.files:
                 rows = self._rows(name, counted)
-                if self.built and (tar := tar_name(shard.number, split)) in shard.files:
+                if (tar := tar_name(shard.number, split)) in shard.files:
                     rows = self._against_tar(tar, rows)
                 for _ in rows:
                     tick(1)
@@ -58,7 +106,7 @@ class CheckJob:
                     counted[f"skipped/{row['status']}"] += 1
                     continue
                 counted[f"samples/{row['split']}"] += 1
-                for x0, y0, x1, y1 in (one["box"] for one in row["detections"] + row["injected"]):
+                for x0, y0, x1, y1 in (mark["box"] for mark in row["detections"] + row["injected"]):
                     if not (0 <= x0 < x1 <= row["width"] and 0 <= y0 < y1 <= row["height"]):
                         raise BadFile(f"{name}: a box of {row['key']} is not inside its image")
                 derived = row.copy()
@@ -70,8 +118,9 @@ class CheckJob:
                 yield row
 
     def _against_tar(self, tar: str, rows: Iterator[Row]) -> Iterator[Row]:
+        entries = TarReader().entries(self.dataset, tar, SourceSettings())
         with closing(SpanReader(self.dataset)) as reader:
-            for row, entry in zip_longest(rows, tar_entries(self.dataset, tar)):
+            for row, entry in zip_longest(rows, entries):
                 if not (row and entry and entry.key == row["key"]):
                     raise BadFile(f"{tar} does not hold the samples that its sidecar lists")
                 try:

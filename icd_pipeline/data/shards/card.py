@@ -9,7 +9,7 @@ import pyarrow as pa
 import yaml
 
 from icd_pipeline.core.captions import CaptionSettings
-from icd_pipeline.data.shards.counts import percent
+from icd_pipeline.data.shards.counts import Counts, percent
 from icd_pipeline.data.shards.manifest import CORRECTIONS, Manifest
 from icd_pipeline.data.shards.sidecar import SCHEMA
 from icd_pipeline.records import TEST, TRAIN
@@ -18,6 +18,7 @@ from icd_pipeline.system.markdown import plain
 from icd_pipeline.system.storage import write_text
 
 CARD = "README.md"
+_TAR_MEMBERS = "`NNNNN.tar` holds KEY.jpg, KEY.txt (the prompt) and KEY.json (the sample's row). "
 _DTYPES = {pa.float64(): "float64"}  # where `datasets` names a type otherwise than Arrow
 
 
@@ -25,30 +26,14 @@ def write_card(folder: Path, manifest: Manifest) -> None:
     counts, recipe = manifest.counts, manifest.recipe
     captions = CaptionSettings.model_validate(recipe["captions"])
     built = manifest.kind == "build"
-    concepts = [
-        (
-            plain(name),
-            plain(captions.name(name)),
-            f"{one.samples:,}",
-            percent(one.share),
-            f"{one.injected:,}",
-            f"{one.found_in_test:,}",
-        )
-        for name, one in counts.concepts.items()
-    ]
-    agreement = [
-        (
-            plain(one.detector),
-            plain(one.concept),
-            *map(percent, (one.precision, one.recall, one.image_precision, one.image_recall)),
-        )
-        for one in counts.detectors
-    ]
     skipped = ", ".join(f"{count:,} `{reason}`" for reason, count in counts.skipped.items())
     versions = [
         f"{plain(name)} ({plain(', '.join(map(' '.join, packages.items())) or 'its own code')})"
         for name, packages in manifest.detectors.items()
     ]
+    recipe_text = yaml.safe_dump(
+        public_recipe(recipe), sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
     text = markdown.fill(
         "dataset.md",
         front_matter=yaml.safe_dump(_front_matter(manifest), sort_keys=False).rstrip(),
@@ -60,39 +45,38 @@ def write_card(folder: Path, manifest: Manifest) -> None:
         test=f"{counts.test:,}",
         uncaptioned=f"{counts.uncaptioned:,}",
         skipped=skipped or "none",
-        concepts=markdown.table(
-            ("concept", "in prompts", "training samples", "share", "injected", "found in test"),
-            concepts,
-        ),
+        concepts=_concept_table(counts, captions),
         grid=f"{captions.grid.rows}×{captions.grid.columns}",
         columns=captions.grid.columns,
         labels=_label_sources(manifest, captions),
         detectors="; ".join(versions) or "none",
-        agreement=markdown.table(
-            (
-                "detector",
-                "concept",
-                "cell precision",
-                "cell recall",
-                "image precision",
-                "image recall",
-            ),
-            agreement,
-        )
-        if agreement
-        else "No detector was measured, since no concept was both injected and detected.",
-        files="`NNNNN.tar` holds KEY.jpg, KEY.txt (the prompt) and KEY.json (the sample's row). "
-        if built
-        else "",
-        recipe=markdown.fenced(
-            yaml.safe_dump(
-                public_recipe(recipe), sort_keys=False, default_flow_style=None, allow_unicode=True
-            ),
-            "yaml",
-        ),
+        agreement=_agreement_table(counts),
+        files=_TAR_MEMBERS if built else "",
+        recipe=markdown.fenced(recipe_text, "yaml"),
         fingerprint=manifest.fingerprint,
     )
     write_text(folder / CARD, text)
+
+
+def _concept_table(counts: Counts, captions: CaptionSettings) -> str:
+    rows = []
+    for concept, found in counts.concepts.items():
+        names = plain(concept), plain(captions.name(concept))
+        in_train = f"{found.samples:,}", percent(found.share), f"{found.injected:,}"
+        rows.append((*names, *in_train, f"{found.found_in_test:,}"))
+    header = "concept", "in prompts", "training samples", "share", "injected", "found in test"
+    return markdown.table(header, rows)
+
+
+def _agreement_table(counts: Counts) -> str:
+    if not counts.detectors:
+        return "No detector was measured, since no concept was both injected and detected."
+    rows = []
+    for score in counts.detectors:
+        figures = score.precision, score.recall, score.image_precision, score.image_recall
+        rows.append((plain(score.detector), plain(score.concept), *map(percent, figures)))
+    measures = "cell precision", "cell recall", "image precision", "image recall"
+    return markdown.table(("detector", "concept", *measures), rows)
 
 
 def title(manifest: Manifest) -> str:
@@ -118,7 +102,7 @@ def public_recipe(node: Any) -> Any:
 
 def _label_sources(manifest: Manifest, captions: CaptionSettings) -> str:
     sources = []
-    injected = any(one.injected for one in manifest.counts.concepts.values())
+    injected = any(counts.injected for counts in manifest.counts.concepts.values())
     if injected and captions.labels != "detections":
         sources.append("the injected truth")
     if manifest.detectors and captions.labels != "injected":

@@ -10,7 +10,7 @@ from icd_pipeline.core.concepts import concept_order
 from icd_pipeline.core.geometry import covered_cells
 from icd_pipeline.records import SUCCESS, TEST, TRAIN, Row
 
-Tally = Counter[str]  # keyed by paths such as "skipped/too_large" and "labelled/train/qr"
+ShardCounter = Counter[str]  # keyed by paths such as "skipped/too_large" and "labelled/train/qr"
 
 
 class ConceptCounts(BaseModel):
@@ -42,9 +42,9 @@ class Counts(BaseModel):
 
 
 def count_row(
-    tally: Tally, row: Row, settings: CaptionSettings, scored: Sequence[tuple[str, str]]
+    tally: ShardCounter, row: Row, settings: CaptionSettings, scored: Sequence[tuple[str, str]]
 ) -> None:
-    """`scored` lists the (detector, concept) pairs that the injected truth can judge."""
+    """Add a row to the tally. `scored`: the (detector, concept) pairs that the truth can judge."""
     if row["status"] != SUCCESS:
         tally[f"skipped/{row['status']}"] += 1
         return
@@ -61,14 +61,15 @@ def count_row(
 
 
 def _count_agreement(
-    tally: Tally, row: Row, settings: CaptionSettings, detector: str, concept: str
+    tally: ShardCounter, row: Row, settings: CaptionSettings, detector: str, concept: str
 ) -> None:
     size, least = (row["width"] or 1, row["height"] or 1), settings.threshold_for(concept)
     true_boxes = [mark["box"] for mark in row["injected"] if mark["concept"] == concept]
     found_boxes = [
-        one["box"]
-        for one in row["detections"]
-        if (one["detector"], one["concept"]) == (detector, concept) and one["confidence"] >= least
+        detection["box"]
+        for detection in row["detections"]
+        if (detection["detector"], detection["concept"]) == (detector, concept)
+        and detection["confidence"] >= least
     ]
     true = set(covered_cells(true_boxes, size, settings.grid))
     found = set(covered_cells(found_boxes, size, settings.grid))
@@ -82,8 +83,8 @@ def _count_agreement(
 
 
 def add_up(tallies: Iterable[Mapping[str, int]], concepts: Iterable[str] = ()) -> Counts:
-    """`concepts` are listed even if no sample holds them."""
-    total: Tally = Counter()
+    """A dataset's counts from its shards'. `concepts` are listed even if no sample holds them."""
+    total: ShardCounter = Counter()
     for tally in tallies:
         total.update(tally)
 
@@ -96,12 +97,8 @@ def add_up(tallies: Iterable[Mapping[str, int]], concepts: Iterable[str] = ()) -
         return round(total[part] / total[whole], 4) if total[whole] else None
 
     train, test = total[f"samples/{TRAIN}"], total[f"samples/{TEST}"]
-    seen = {
-        *concepts,
-        *under(f"labelled/{TRAIN}/"),
-        *under(f"labelled/{TEST}/"),
-        *under("injected/"),
-    }
+    prefixes = f"labelled/{TRAIN}/", f"labelled/{TEST}/", "injected/"
+    seen = set(concepts).union(*map(under, prefixes))
     return Counts(
         samples=train + test,
         train=train,

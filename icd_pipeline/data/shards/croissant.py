@@ -105,7 +105,7 @@ def _field(parent: str, column: pa.Field, source: dict[str, Any]) -> dict[str, A
     if pa.types.is_list(kind):
         field["repeated"], kind = True, kind.value_type
     if pa.types.is_struct(kind):
-        parts = [_field(place, one, source | {"transform": {"jsonPath": one.name}}) for one in kind]
+        parts = [_field(place, sub, source | {"transform": {"jsonPath": sub.name}}) for sub in kind]
         return field | {"subField": parts}
     return field | {"dataType": _data_type(kind), "source": source}
 

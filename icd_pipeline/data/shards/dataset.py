@@ -92,6 +92,7 @@ class Dataset:
         return table if columns is None else table.select(columns)
 
     def rows(self, shard: int | None = None, columns: Sequence[str] | None = None) -> Iterator[Row]:
+        """The rows of the samples that came through, of one shard or of all, in order."""
         for number in self.shards if shard is None else [shard]:
             for batch in self.table(number, columns).to_batches(1024):
                 yield from batch.to_pylist()
@@ -117,6 +118,7 @@ class Dataset:
         return image
 
     def open_source(self) -> Source:
+        """The source that the dataset was made from, where annotated images still lie."""
         if not self.manifest.source.location:
             raise IcdError(
                 "these annotations are of a dataset that was held in memory; save it with "
@@ -134,9 +136,7 @@ class Dataset:
                 self._stream = file, self.open_source().samples(file)
             if self._stream and self._stream[0] == file:
                 for sample in self._stream[1]:
-                    if (
-                        len(sample.image) == row["length"]
-                        and checksum(sample.image) == row["checksum"]
-                    ):
+                    same_length = len(sample.image) == row["length"]
+                    if same_length and checksum(sample.image) == row["checksum"]:
                         return sample.image
         return b""

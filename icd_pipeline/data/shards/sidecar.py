@@ -7,6 +7,7 @@ import pyarrow as pa
 from icd_pipeline.records import TRAIN
 
 _BOX = pa.list_(pa.int32())
+_DETECTION = {"concept": pa.string(), "detector": pa.string(), "confidence": pa.float64()}
 SCHEMA = pa.schema(
     {
         "key": pa.string(),
@@ -19,16 +20,7 @@ SCHEMA = pa.schema(
         "height": pa.int32(),
         "caption": pa.string(),
         "prompt": pa.string(),
-        "detections": pa.list_(
-            pa.struct(
-                {
-                    "concept": pa.string(),
-                    "detector": pa.string(),
-                    "confidence": pa.float64(),
-                    "box": _BOX,
-                }
-            )
-        ),
+        "detections": pa.list_(pa.struct({**_DETECTION, "box": _BOX})),
         "injected": pa.list_(pa.struct({"concept": pa.string(), "box": _BOX})),
         "cells": pa.list_(pa.struct({"concept": pa.string(), "indices": pa.list_(pa.int32())})),
         "metadata": pa.string(),

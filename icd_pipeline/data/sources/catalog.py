@@ -7,6 +7,7 @@ from itertools import groupby
 
 from icd_pipeline.data.sources.entries import Entry, Span
 from icd_pipeline.data.sources.members import Member, entries_of, group_key
+from icd_pipeline.data.sources.rows import is_metadata, relative_to_root
 
 
 class Catalog:
@@ -41,7 +42,14 @@ class Catalog:
         exact = next((member for member in alike if member.name == name), None)
         return exact or (alike[0] if len(alike) == 1 else None)
 
-    def claim(self, name: str) -> Entry | None:
+    def claim_named(self, table: str, path: str, name: str) -> Entry | None:
+        """The image that a row means: `name`, or its `path` from the root or from `images/`."""
+        guesses = [name, relative_to_root(table, f"images/{path}")]
+        if "/" in path or not is_metadata(table):  # else the root's 1.jpg replaces a lost one
+            guesses.insert(1, path)
+        return next(filter(None, map(self._claim, guesses)), None)
+
+    def _claim(self, name: str) -> Entry | None:
         """The image's entry, which `entries` will then leave out."""
         member = self.find(name)
         if member is None:
@@ -51,8 +59,8 @@ class Catalog:
         key = group_key(member.name, bool(self._tar)) or ""
         query = "SELECT name, at, size FROM member WHERE key = ? ORDER BY name"
         group = [self._member(*row) for row in self._db.execute(query, [_pack(key)])]
-        own = (one for one in entries_of(key, group, self._tar) if one.image == member.span)
-        return next(own, Entry(member.name, member.name, member.span))
+        found = (entry for entry in entries_of(key, group, self._tar) if entry.image == member.span)
+        return next(found, Entry(member.name, member.name, member.span))
 
     def entries(self) -> Iterator[Entry]:
         """A tar's samples in the order that they start in; a folder's by name."""

@@ -28,6 +28,5 @@ def find_column(columns: Iterable[str], chosen: str | None, usual: Sequence[str]
     if chosen in names:
         return chosen
     by_plain = {_plain(name): name for name in reversed(names)}
-    return next(
-        (by_plain[n] for n in ([_plain(chosen)] if chosen else usual) if n in by_plain), None
-    )
+    wanted = [_plain(chosen)] if chosen else usual
+    return next((by_plain[name] for name in wanted if name in by_plain), None)

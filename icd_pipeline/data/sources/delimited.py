@@ -69,6 +69,5 @@ def _find_header(
         )
     alone, number, delimiter = min(candidates)  # a title such as "Photo" can look like a header
     # With one column there is nothing to split, and a comma is just text.
-    return number, "\x1f" if alone and lines[number].strip().strip(
-        '"'
-    ).isidentifier() else delimiter
+    is_one_column = alone and lines[number].strip().strip('"').isidentifier()
+    return number, "\x1f" if is_one_column else delimiter

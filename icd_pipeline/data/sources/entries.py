@@ -90,23 +90,21 @@ def printable(name: str) -> str:
 
 
 def parse_json(text: str) -> Any:
+    """JSON's value, with a replacement character for each half of a surrogate pair."""
     return from_json(_ESCAPES.sub(lambda found: found[1] or "\ufffd", text))
 
 
 def load(entries: Iterable[Entry], root: Path, settings: SourceSettings) -> Iterator[Sample]:
     """Read each entry's parts. A bad one becomes a sample that carries its reason."""
-    reader = SpanReader(root)
-    try:
+    with closing(SpanReader(root)) as reader:
         for entry in entries:
             sample = Sample(printable(entry.source), printable(entry.key))
             try:
-                _read_words(sample, entry, reader, settings)
+                _read_text(sample, entry, reader, settings)
                 _read_image(sample, entry, reader)
             except BadSample as error:
                 sample.status, sample.error_message = error.status, error.detail
             yield sample
-    finally:
-        reader.close()
 
 
 def _read_image(sample: Sample, entry: Entry, reader: SpanReader) -> None:
@@ -144,7 +142,7 @@ def _fields(entry: Entry, reader: SpanReader) -> dict[str, Any]:
     return fields | entry.fields
 
 
-def _read_words(sample: Sample, entry: Entry, reader: SpanReader, settings: SourceSettings) -> None:
+def _read_text(sample: Sample, entry: Entry, reader: SpanReader, settings: SourceSettings) -> None:
     fields = _fields(entry, reader)
     if fields.keys() >= _OUR_FIELDS:
         _inherit(sample, fields)

@@ -32,6 +32,7 @@ class Listing:
 
 
 def list_source(source: str) -> Listing:
+    """The files and folders that a path, a URL, a glob or a brace pattern stands for."""
     if not source.strip():
         raise IcdError("SOURCE is empty")
     path = as_path(source)
@@ -92,11 +93,7 @@ def _expand(root: Path, pattern: str) -> Listing:
             listing.folders.append(name.rstrip("/") + "/")
         else:
             raise IcdError(f"{redact(str(root / name))} is missing from the source")
-    listing.files, listing.folders = (
-        [*dict.fromkeys(listing.files)],
-        [*dict.fromkeys(listing.folders)],
-    )
-    return listing
+    return Listing(root, [*dict.fromkeys(listing.files)], [*dict.fromkeys(listing.folders)])
 
 
 def _names(pattern: str) -> Iterator[str]:
@@ -114,7 +111,7 @@ def _names(pattern: str) -> Iterator[str]:
 def _missing(source: str, path: Path) -> str:
     message = f"the source {redact(source)} does not exist"
     if not is_url(source) and path.parent.is_dir():
-        if near := get_close_matches(path.name, [one.name for one in path.parent.iterdir()], n=1):
+        if near := get_close_matches(path.name, [sib.name for sib in path.parent.iterdir()], n=1):
             return f"{message}; did you mean {near[0]}?"
     elif re.fullmatch(r"[\w-]+/[\w.-]+", source):
         return f"{message}. For a dataset on the Hugging Face Hub, write hf:{source}"

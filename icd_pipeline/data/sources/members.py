@@ -88,14 +88,14 @@ def entries_of(key: str, members: Sequence[Member], tar: str | None) -> Iterator
 
 def _entries(key: str, bundles: dict[str, _Bundle], tar: str | None) -> Iterator[Entry]:
     main = bundles.get(key) or _Bundle()
-    own: dict[str, dict[str, Span]] = {}  # what is named after a whole image: cat.jpg.txt
+    by_image: dict[str, dict[str, Span]] = {}  # named after a whole image: cat.jpg.txt
     image_names = {image.name for bundle in bundles.values() for image in bundle.images}
     for stem, bundle in list(bundles.items()):
         companion = split_suffix(stem)[1] in _COMPANIONS
         if stem == key:
             continue
         if stem in image_names and not bundle.images:
-            own[stem] = bundles.pop(stem).others
+            by_image[stem] = bundles.pop(stem).others
         elif main.images and not bundle.images and (companion or tar):
             prefix = "" if companion else stem[len(key) + 1 :] + "."
             for suffix, span in bundles.pop(stem).others.items():
@@ -109,7 +109,7 @@ def _entries(key: str, bundles: dict[str, _Bundle], tar: str | None) -> Iterator
     for stem, bundle in bundles.items():
         for image in bundle.images:
             name = stem if tar and len(bundle.images) == 1 else image.name
-            others = bundle.others | own.get(image.name, {})
+            others = bundle.others | by_image.get(image.name, {})
             yield _entry(tar or image.name, name, image.span, others)
         if not bundle.images and _lacks_its_image(stem, bundle, tar):
             first = next(iter(bundle.others.values()))

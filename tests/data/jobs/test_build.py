@@ -306,6 +306,6 @@ def test_the_command_prints_json_alone_and_errors_without_a_traceback(source, tm
     )
     assert (refused.returncode, refused.stdout) == (1, "")
     assert (
-        refused.stderr
-        == f"icd: {tmp_path} holds other work: seed was 0, and is now 7. Give a new OUT.\n"
+        refused.stderr == f"icd: {tmp_path} holds other work: seed was 0, and is now 7. "
+        "Repeat the command that made it, or give a new OUT.\n"
     )

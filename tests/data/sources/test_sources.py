@@ -287,7 +287,7 @@ def test_a_kind_of_file_that_is_not_read_is_named(tmp_path, name, advice):
 def test_many_parquet_shards_are_planned_from_the_first(tmp_path):
     pq.write_table(pa.table({"jpg": [None, A], "filename": ["a.jpg"] * 2}), tmp_path / "0.parquet")
     pq.write_table(pa.table({"never opened": [1]}), tmp_path / "1.parquet")
-    assert len(open_source(f"{tmp_path}/*.parquet").shards) == 2
+    assert len(open_source(f"{tmp_path}/*.parquet").files) == 2
     assert read(tmp_path / "0.parquet") == [("", "no_image"), ("", A)]
 
 

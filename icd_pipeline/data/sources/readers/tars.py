@@ -18,16 +18,15 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from icd_pipeline.data.sources import tables
+from icd_pipeline.data.sources import rows
 from icd_pipeline.data.sources.catalog import Catalog
 from icd_pipeline.data.sources.entries import MAX_MEMBER_BYTES, Entry, Part, Span, printable
-from icd_pipeline.data.sources.folders import claim_named
 from icd_pipeline.data.sources.settings import SourceSettings
+from icd_pipeline.data.sources.source import Reader
 from icd_pipeline.data.sources.tar_headers import BLOCK, Header, Walk
 from icd_pipeline.errors import BadFile, BadSample
 from icd_pipeline.system.storage import is_litter, is_url
 
-SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"\x1f\x8b": gzip.open,
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
@@ -36,35 +35,36 @@ _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
 }
 
 
-def tar_entries(
-    root: Path, name: str, settings: SourceSettings | None = None, head: int | None = None
-) -> Iterator[Entry]:
-    """With `head`, only the samples that lie in about that many first bytes."""
-    try:
-        with ExitStack() as stack:
-            file = stack.enter_context((root / name).open("rb"))
-            decompress = _decompressor(file)
-            copy = None
-            if decompress or is_url(root):
-                # Members are read out of order, which only a plain local file does cheaply.
-                copy = stack.enter_context(tempfile.TemporaryFile())
-                stream = decompress(file) if decompress else file
-                while (not head or copy.tell() <= head) and (chunk := stream.read(1 << 20)):
-                    copy.write(chunk)
-            catalog = stack.enter_context(closing(Catalog(name)))
-            metadata: list[Header] = []
-            whole = _index(copy or file, catalog, head, metadata)
-            described = _described(
-                copy or file, name, catalog, metadata, settings or SourceSettings()
-            )
-            entries = chain(described, catalog.entries())
-            # The sample at the cut may lack its last members.
-            for entry in entries if whole else (one for one, _ in pairwise(entries) if one.image):
-                yield _carrying(entry, copy) if copy else entry
-    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise BadFile(f"{name} is damaged, or is not a tar: {error}") from error
-    except (OSError, sqlite3.Error) as error:
-        raise BadFile(f"cannot read {name}: {error}") from error
+class TarReader(Reader):
+    suffixes = (".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
+
+    def entries(
+        self, root: Path, name: str, settings: SourceSettings, head: int | None = None
+    ) -> Iterator[Entry]:
+        try:
+            with ExitStack() as stack:
+                file = stack.enter_context((root / name).open("rb"))
+                decompress = _decompressor(file)
+                copy = None
+                if decompress or is_url(root):
+                    # Members are read out of order, which only a plain local file does cheaply.
+                    copy = stack.enter_context(tempfile.TemporaryFile())
+                    stream = decompress(file) if decompress else file
+                    while (not head or copy.tell() <= head) and (chunk := stream.read(1 << 20)):
+                        copy.write(chunk)
+                catalog = stack.enter_context(closing(Catalog(name)))
+                metadata: list[Header] = []
+                read_whole = _index(copy or file, catalog, head, metadata)
+                described = _described(copy or file, name, catalog, metadata, settings)
+                entries: Iterator[Entry] = chain(described, catalog.entries())
+                if not read_whole:  # the sample at the cut may lack its last members
+                    entries = (entry for entry, _ in pairwise(entries) if entry.image)
+                for entry in entries:
+                    yield _carrying(entry, copy) if copy else entry
+        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise BadFile(f"{name} is damaged, or is not a tar: {error}") from error
+        except (OSError, sqlite3.Error) as error:
+            raise BadFile(f"cannot read {name}: {error}") from error
 
 
 def _described(
@@ -73,20 +73,20 @@ def _described(
     """The rows of the metadata tables in a tar that was made of an image folder."""
 
     def locate(table: str, path: str) -> Entry:
-        name = tables.relative_to_root(table, path)
+        name = rows.relative_to_root(table, path)
         lost = BadSample("missing_file", f"{printable(tar)} does not hold {printable(name)}")
-        return claim_named(catalog, table, path, name) or Entry(tar, name, problem=lost)
+        return catalog.claim_named(table, path, name) or Entry(tar, name, problem=lost)
 
     for table in metadata:
-        with tempfile.TemporaryDirectory() as folder, suppress(tables.NoImages):
+        with tempfile.TemporaryDirectory() as folder, suppress(rows.NoImages):
             path = Path(folder, posixpath.basename(table.name))
             file.seek(table.offset)
             with path.open("wb") as copy:
                 for left in range(table.size, 0, -1 << 20):
                     copy.write(file.read(min(left, 1 << 20)))
-            rows = tables.table_rows(path, settings)
+            find = partial(locate, table.name)
             try:
-                yield from tables.table_entries(rows, tar, settings, partial(locate, table.name))
+                yield from rows.table_entries(rows.table_rows(path, settings), tar, settings, find)
             except BadFile as error:
                 raise BadFile(f"{tar}: {error}") from error
 
@@ -136,7 +136,7 @@ def _files(
             continue
         if header.link:
             links.append((name, _clean(header.link)))
-        elif name.endswith(tables.SUFFIXES) and tables.is_metadata(name):
+        elif name.endswith(rows.SUFFIXES) and rows.is_metadata(name):
             metadata.append(header._replace(name=name))
         else:
             yield name, header.offset, header.size

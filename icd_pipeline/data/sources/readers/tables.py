@@ -1,18 +1,32 @@
-"""Tell a source's tables apart: shards, metadata for loose images, and bystanders."""
+"""Tables that are shards, and how to tell them from metadata and from bystanders."""
 
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 
-from icd_pipeline.data.sources import tables
+from icd_pipeline.data.sources import rows
 from icd_pipeline.data.sources.columns import CAPTION_COLUMNS, find_column
+from icd_pipeline.data.sources.entries import Entry
+from icd_pipeline.data.sources.listing import Listing
 from icd_pipeline.data.sources.members import split_suffix
 from icd_pipeline.data.sources.settings import SourceSettings
+from icd_pipeline.data.sources.source import Reader
 from icd_pipeline.errors import BadFile, IcdError
 from icd_pipeline.system.storage import File
 
 _NO_DIGITS = str.maketrans("", "", "0123456789")
+
+
+class TableReader(Reader):
+    """It lists no suffixes: only `sort_tables` can tell which tables are shards."""
+
+    def entries(
+        self, root: Path, name: str, settings: SourceSettings, head: int | None = None
+    ) -> Iterator[Entry]:
+        locate = partial(rows.file_entry, root, name)
+        return rows.table_entries(rows.table_rows(root / name, settings), name, settings, locate)
 
 
 @dataclass
@@ -23,20 +37,17 @@ class Roles:
 
 
 def sort_tables(
-    root: Path,
-    files: list[File],
-    named: set[str],
-    tars: list[File],
-    loose_images: int,
-    settings: SourceSettings,
+    listing: Listing, files: list[File], tars: list[File], images: int, settings: SourceSettings
 ) -> Roles:
+    """What each of the tables is for, in a source that also has these tars and loose images."""
+    named = {file.name for file in listing.files}
     roles, captioning = Roles(), []
     beside_tars = {tar.name.partition(".tar")[0] for tar in tars}
     # Parquet files whose names differ only in digits are alike, so 50,000 shards open one.
     holds_images: dict[str, bool] = {}
     for file in sorted(files):
         stem, suffix = split_suffix(file.name)
-        is_metadata, is_named = tables.is_metadata(file.name), file.name in named
+        is_metadata, is_named = rows.is_metadata(file.name), file.name in named
         alike = suffix == "parquet" and not is_metadata
         family = stem.translate(_NO_DIGITS) if alike else file.name
         if stem in beside_tars:
@@ -45,10 +56,10 @@ def sort_tables(
             roles.shards += [file] * holds_images[family]
             continue
         try:
-            row = tables.telling_row(root / file.name, settings)
-            column = tables.image_column(row, file.name, settings) if row else None
-        except tables.NoImages as error:
-            if (is_metadata and loose_images) or is_named:
+            row = rows.example_row(listing.root / file.name, settings)
+            column = rows.image_column(row, file.name, settings) if row else None
+        except rows.NoImages as error:
+            if (is_metadata and images) or is_named:
                 raise
             roles.refusal, holds_images[family] = roles.refusal or error, False
             continue
@@ -59,14 +70,14 @@ def sort_tables(
             continue
         if column is None:
             continue
-        if not tables.names_files(row, column):
+        if not rows.names_files(row, column):
             roles.shards.append(file)
             holds_images[family] = True
         elif is_named:  # its images can change while it does not, so it has no version
             roles.shards.append(file._replace(version=""))
         elif is_metadata:
             roles.metadata.append(file.name)
-        elif not loose_images or find_column(row, settings.caption_column, CAPTION_COLUMNS):
+        elif not images or find_column(row, settings.caption_column, CAPTION_COLUMNS):
             captioning.append(file.name)
     _refuse_twins(roles.metadata, posixpath.dirname)
     captioning = _apart_from(roles.metadata, captioning)
@@ -77,13 +88,10 @@ def sort_tables(
 
 def _apart_from(metadata: list[str], others: Iterable[str]) -> list[str]:
     """The tables that have no metadata file in their folder, above it or below it."""
-    own = {PurePosixPath(name).parent for name in metadata}
+    folders = {PurePosixPath(name).parent for name in metadata}
     above = {folder for name in metadata for folder in PurePosixPath(name).parents}
-    return [
-        name
-        for name in others
-        if PurePosixPath(name).parent not in above and own.isdisjoint(PurePosixPath(name).parents)
-    ]
+    parents = {name: PurePosixPath(name).parents for name in others}
+    return [name for name, up in parents.items() if up[0] not in above and folders.isdisjoint(up)]
 
 
 def _refuse_twins(names: list[str], shared: Callable[[str], str]) -> None:

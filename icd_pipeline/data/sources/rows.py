@@ -1,4 +1,4 @@
-"""Tables of image bytes or paths: parquet, CSV and JSON lines."""
+"""From the rows of a table (parquet, CSV or JSON lines) to entries. Every reader meets tables."""
 
 import base64
 import binascii
@@ -86,7 +86,8 @@ def _json_lines(path: Path) -> Iterator[TableRow]:
                 yield row
 
 
-def telling_row(path: Path, settings: SourceSettings) -> TableRow:
+def example_row(path: Path, settings: SourceSettings) -> TableRow:
+    """The first row that shows what the table holds; empty if it has no rows."""
     with closing(table_rows(path, settings)) as rows:  # type: ignore[type-var]
         return (_head(rows, settings) or [{}])[-1]
 
@@ -124,7 +125,7 @@ def _is_image_file(value: Any) -> bool:
 
 
 def image_column(row: TableRow, name: str, settings: SourceSettings) -> str:
-    """Where a table with this telling row keeps its images."""
+    """Where a table with this example row keeps its images."""
     column = _find_images(row, settings)
     value = row[column] if column else None
     links = isinstance(value, str) and is_url(value)
@@ -200,7 +201,7 @@ def _image_bytes(value: Any) -> bytes | None:
 
 def _image_path(value: Any) -> str | None:
     path = value.get("path") if isinstance(value, dict) else value
-    return path.strip() or None if isinstance(path, str) else None
+    return (path.strip() or None) if isinstance(path, str) else None
 
 
 def relative_to_root(table: str, path: str) -> str:
@@ -209,6 +210,7 @@ def relative_to_root(table: str, path: str) -> str:
 
 
 def file_entry(root: Path, table: str, path: str) -> Entry:
+    """The entry for the image file that a row of `table` names by `path`."""
     if is_url(path):
         link = redact(path)
         return Entry(table, link, problem=BadSample("no_image", f"{link} is a link, not a file"))
