@@ -4,6 +4,7 @@ Nothing here imports torch until it is called, since that takes seconds.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import textwrap
@@ -18,13 +19,14 @@ if TYPE_CHECKING:
 
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+_GPU_NAME = re.compile(r"\d+|(GPU|MIG)-.+")
 
 
 def visible_gpus() -> list[str]:
     """The NVIDIA GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         # CUDA stops at the first entry that names no card, so "-1" hides them all.
-        return list(takewhile(lambda gpu: gpu and not gpu.startswith("-"), chosen.split(",")))
+        return list(takewhile(_GPU_NAME.fullmatch, map(str.strip, chosen.split(","))))
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]

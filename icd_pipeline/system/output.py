@@ -8,6 +8,7 @@ from typing import Any
 
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.storage import (
+    as_path,
     explaining_write_faults,
     is_litter,
     is_url,
@@ -31,21 +32,21 @@ def claim(
     inside any of `inputs`. Ranks that write side by side pass `lock=False`.
     """
     for folder in inputs:
-        refuse_inside(out, folder)
+        refuse_inside(as_path(out), as_path(folder))
     if not is_url(out):
         if out.exists() and not out.is_dir():
             raise IcdError(f"{out} is a file; OUT must be a folder")
         with explaining_write_faults(out):
             out.mkdir(parents=True, exist_ok=True)
+    present = walk(out) if is_url(out) else out.iterdir()
+    other = next((entry.name for entry in present if not is_litter(entry.name)), None)
+    # The marker is looked for last, since another rank may have begun in between.
+    if other and not (marker and (out / marker).exists()):
+        raise IcdError(
+            f"{redact(str(out))} already holds other files, such as {other}; give a new OUT"
+        )
     # An object store has no locks. Runs are safe side by side there, as each file appears whole.
     with _locked(out) if lock and not is_url(out) else nullcontext():
-        present = walk(out) if is_url(out) else out.iterdir()
-        other = next((entry.name for entry in present if not is_litter(entry.name)), None)
-        # The marker is looked for last, since another rank may have begun in between.
-        if other and not (marker and (out / marker).exists()):
-            raise IcdError(
-                f"{redact(str(out))} already holds other files, such as {other}; give a new OUT"
-            )
         yield
 
 
@@ -59,10 +60,8 @@ def local_folder(out: str | os.PathLike[str]) -> Path:
 def refuse_other_work(out: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     """Stop, naming what differs, unless the work in `out` was asked for as this run's is."""
     if changed := differences(stored, wanted):
-        raise IcdError(
-            f"{redact(str(out))} holds other work: {'; '.join(changed[:DIFFERENCES_SHOWN])}. "
-            "Repeat the command that made it, or give a new OUT."
-        )
+        fault = redact(f"{out} holds other work: {'; '.join(changed[:DIFFERENCES_SHOWN])}")
+        raise IcdError(f"{fault}. Repeat the command that made it, or give a new OUT.")
 
 
 def differences(stored: Any, wanted: Any, place: str = "") -> list[str]:

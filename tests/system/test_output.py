@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -147,3 +148,27 @@ def test_other_work_is_refused_with_its_first_differences(tmp_path):
     with pytest.raises(IcdError, match="holds other work: a was 0, and is now 1; b was") as error:
         refuse_other_work(tmp_path, stored, dict.fromkeys(stored, 1))
     assert "j was" not in str(error.value)
+
+
+def test_a_link_or_a_relative_path_does_not_lead_into_an_input(tmp_path, monkeypatch):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "source")
+    monkeypatch.chdir(tmp_path)
+    for out in (Path("source/out"), tmp_path / "link/out"):
+        with pytest.raises(IcdError, match="inside"), claim(out, None, [tmp_path / "source"]):
+            pass
+    assert not any((tmp_path / "source").iterdir())
+
+
+def test_a_refused_folder_keeps_a_lock_file_of_its_own(tmp_path):
+    for name in (".lock", "notes.txt"):
+        (tmp_path / name).write_text("theirs")
+    with pytest.raises(IcdError, match="other files"), claim(tmp_path, None):
+        pass
+    assert (tmp_path / ".lock").read_text() == "theirs"
+
+
+def test_what_changed_is_named_without_credentials(tmp_path):
+    with pytest.raises(IcdError, match="host/a") as refusal:
+        refuse_other_work(tmp_path, {"source": "s3://me:secret@host/a"}, {"source": "b"})
+    assert "secret" not in str(refusal.value)
