@@ -126,7 +126,7 @@ def _as_flag(parameter: inspect.Parameter) -> inspect.Parameter:
     default = parameter.default
     if first in (bool, int, float) or get_origin(first) is Literal:
         shell_type = first
-    elif Sequence in map(get_origin, choices):
+    elif any(get_origin(choice) is Sequence for choice in choices):
         shell_type = list[str]
         if isinstance(declaration, ArgumentInfo):
             default = ()  # any number of words, none included

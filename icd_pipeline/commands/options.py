@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from icd_pipeline.data.sources.source import SourceLike
 from icd_pipeline.recipe import Overrides
 
 Location = str | os.PathLike[str]  # a path, or an fsspec URL
@@ -35,7 +35,7 @@ def concept_flag(verb: str) -> Any:
     return repeatable("--concept", "CONCEPT", f"a concept to {verb}")
 
 
-Source = Annotated[SourceLike, argument("SOURCE", f"{SOURCES}; a path or an fsspec URL")]
+Source = Annotated[Any, argument("SOURCE", f"{SOURCES}; a path or an fsspec URL")]
 DatasetPath = Annotated[Location, argument("DATASET", "what build, annotate, caption or mix wrote")]
 NewDataset = Annotated[Location, argument("OUT", "the new dataset's folder")]
 Set = Annotated[
@@ -53,9 +53,9 @@ Workers = Annotated[int | None, Option(help="cores to use (default: all that are
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="run on this Ray cluster, such as auto")]
 Rank = Annotated[int, Option(help="this process's place in a job array, from 0")]
 WorldSize = Annotated[int, Option(help="how many processes the job array has")]
-Lora = Annotated[Location | None, Option(help="a LoRA of yours, merged into the model first")]
+Lora = Annotated[str | Path | None, Option(help="a LoRA of yours, merged into the model first")]
 Config = Annotated[
-    Location | None,
+    str | Path | None,
     Option(
         help="for a .safetensors checkpoint: a diffusers folder or hub name with its "
         "configuration (default: that of the standard model of its kind, from the hub)"
