@@ -58,7 +58,8 @@ def benchmark(
             "`icd train DATASET BASE --model scratch --set train.name=false "
             "--set train.location=false --set train.reweight=false`"
         )
-    known = [name for name, count in data.manifest.counts.concepts.items() if count.samples]
+    counts = data.manifest.counts.concepts
+    known = [name for name, count in counts.items() if concepts or count.samples]
     chosen = choose_concepts(concepts, known, "the dataset", only_if_alone=True)
     settings, has_test = resolved.benchmark, bool(data.manifest.counts.test)
     source = settings.prompts or (dataset if has_test else None)

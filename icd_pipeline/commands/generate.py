@@ -33,7 +33,7 @@ def generate(
         Location | None, Option(metavar="FILE", help="text, a CSV, or a dataset for its test split")
     ] = None,
     negative_prompt: Annotated[str | None, Option(help="the concepts are added to it")] = None,
-    count: Annotated[int | None, Option(help="images in all (default: one a prompt)")] = None,
+    count: Annotated[int | None, Option(help="images in all (default: one per prompt)")] = None,
     seed: Annotated[int | None, Option(help="of the first image; the others count up")] = None,
     lora: options.Lora = None,
     config: options.Config = None,
