@@ -32,9 +32,9 @@ class ProcessWorker(Worker):
         return self._child.call("run", task, tick, on_tick=self.tick)
 
     def recover(self, error: BaseException) -> bool:
-        if isinstance(error, Died):
+        if died := isinstance(error, Died):
             self._child.restart()
-        return isinstance(error, Died)
+        return died
 
     def close(self) -> None:
         self._child.close()

@@ -54,9 +54,7 @@ class BuildJob:
                     tally["sequential"] += 1
             return writer.finish(task.shard(content.hexdigest(), tally))
 
-    def _process(
-        self, samples: Iterator[Sample], task: Task, tick: Tick
-    ) -> Generator[Finished, None, None]:
+    def _process(self, samples: Iterator[Sample], task: Task, tick: Tick) -> Generator[Finished]:
         batches = runs(samples, BATCH_SAMPLES, lambda sample: len(sample.image), BATCH_BYTES)
         if task.deaths:
             results = process_in_quarantine(self.stages, batches)

@@ -45,10 +45,11 @@ def run_source(
         recipe = recipe.model_copy(update={"captions": captions})
     for source_folder in source.folders:
         refuse_inside(folder, source_folder)
+    root = source.location if source.is_stream else str(source.root)  # the same as shards are added
     manifest = Manifest(
         kind=kind,
         seed=recipe.seed,
-        source=Origin(location=source.location, root=redact(source.identity())),
+        source=Origin(location=source.location, root=redact(root)),
         recipe=stored_form(recipe),
         concepts=recipe.concepts(),
         detectors={detector.name: detector.versions() for detector in recipe.detectors},

@@ -18,7 +18,7 @@ _MAX_FAILED_STARTS = 5
 
 def process_in_quarantine(
     stages: Stages, batches: Iterable[Sequence[Sample]]
-) -> Generator[list[Finished], None, None]:
+) -> Generator[list[Finished]]:
     """Run the stages in a process of their own, so that the shard's writer outlives a crash."""
     with closing(Child(stages)) as child:
         yield from map(_Quarantine(stages, child).process, batches)

@@ -14,7 +14,6 @@ CAPTION_COLUMNS = (
     *("sentence", "title"),
 )
 CAPTION_SUFFIXES = ("txt", "caption", "text")
-LINK_COLUMNS = ("url", "imageurl", "imgurl", "link")
 
 
 @lru_cache(4096)

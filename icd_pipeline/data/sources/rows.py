@@ -14,12 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from icd_pipeline.core.settings import unknown
-from icd_pipeline.data.sources.columns import (
-    CAPTION_COLUMNS,
-    IMAGE_COLUMNS,
-    LINK_COLUMNS,
-    find_column,
-)
+from icd_pipeline.data.sources.columns import CAPTION_COLUMNS, IMAGE_COLUMNS, find_column
 from icd_pipeline.data.sources.delimited import NoHeader, read_delimited
 from icd_pipeline.data.sources.entries import Entry, Span, parse_json
 from icd_pipeline.data.sources.members import is_image, split_suffix
@@ -29,6 +24,7 @@ from icd_pipeline.system.storage import describe, is_url, redact
 from icd_pipeline.system.text import open_text
 
 SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".ndjson")
+LINK_COLUMNS = ("url", "imageurl", "imgurl", "link")
 # A data URI, or how JPEG, PNG, GIF and WebP start in base64.
 _BASE64 = re.compile(r"data:image/[\w.+-]+;base64,|(?=/9j/\S{40}|iVBORw0KGgo|R0lGOD|UklGR\S{40})")
 _BLANK_ROWS = 10_000  # how far to look for a row that shows what a table holds
@@ -182,10 +178,9 @@ def _key(row: TableRow, index: int) -> str:
 
 
 def _is_binary(key: str, value: Any) -> bool:
-    is_caption = isinstance(value, bytes) and find_column([key], None, CAPTION_COLUMNS)
-    return not is_caption and (
-        isinstance(value, bytes) or (isinstance(value, dict) and "bytes" in value)
-    )
+    if isinstance(value, bytes):
+        return not find_column([key], None, CAPTION_COLUMNS)
+    return isinstance(value, dict) and "bytes" in value
 
 
 def _image_bytes(value: Any) -> bytes | None:

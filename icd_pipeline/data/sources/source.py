@@ -54,10 +54,6 @@ class Source:
     is_stream: bool = False  # it has no files, and may have no end
     expected_samples: int | None = None
 
-    def identity(self) -> str:
-        """What stays the same when shards are added to it."""
-        return self.location if self.is_stream else str(self.root)
-
     def entries(self, name: str, head: int | None = None) -> Iterator[Entry]:
         if name not in self.readers:
             raise BadFile(f"{self.location} has changed: it no longer holds {name!r}")

@@ -35,9 +35,12 @@ class HubReader(Reader):
     def entries(
         self, root: Path, name: str, settings: SourceSettings, head: int | None = None
     ) -> Iterator[Entry]:
+        from datasets import Image
+
         for split, dataset in _chosen_splits(self.dataset, settings.split).items():
             rows = _undecoded(dataset)
-            if not settings.image_column and (images := _image_features(rows)):
+            images = [key for key, kind in (rows.features or {}).items() if isinstance(kind, Image)]
+            if images and not settings.image_column:
                 settings = settings.model_copy(update={"image_column": images[0]})
             try:
                 yield from table_entries(map(_unpack, rows), str(split), settings, _fetch)
@@ -82,13 +85,6 @@ def _chosen_splits(dataset: Any, split: str | None) -> dict[str, Any]:
     if split and split not in dataset:
         raise IcdError(unknown("split", split, list(dataset)))
     return {split: dataset[split]} if split else dataset
-
-
-def _image_features(split: Any) -> list[str]:
-    import datasets
-
-    features = split.features or {}
-    return [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
 
 
 def _undecoded(split: Any) -> Any:
