@@ -16,21 +16,13 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from small_models import CONCEPTS, SmallModels
+from small_models.inputs import CONCEPTS, RECIPES, SmallModels
 
 import icd_pipeline as icd
 from icd_pipeline.system.threads import count_cores
 
-PARTS = (
-    "watermark",
-    "sweeps",
-    "qr",
-    "text",
-    "missed",
-    "tiled",
-    "two",
-    "loose",
-)  # the longest first
+# The longest first.
+PARTS = ("watermark", "sweeps", "qr", "text", "missed", "tiled", "two", "loose")
 SEEDS, TUNING_SEEDS = [0, 1, 2], [100, 101]
 DEFAULT, MODEL_REMOVAL, ALL_STEPS = "Data Removal", "Model Removal", "all steps, all cells"
 NEVER_MARKED, CLEAN_TUNED = "never saw a mark", "fine-tuned on clean data"
@@ -56,34 +48,34 @@ WITH_GAPS = {
 TRUTH = ", injected truth"
 
 
-def compare(made: SmallModels, part: str) -> None:
+def compare(inputs: SmallModels, part: str) -> None:
     tuning = part in ("sweeps", "missed")
     data = "qr" if tuning or part == "loose" else part
     seeds = TUNING_SEEDS if tuning else SEEDS
     rows = [
         {"name": "base", "seeds": seeds if part in CONCEPTS else seeds[:1]},
-        {"name": NEVER_MARKED, "model": str(made.model("never-marked"))},
-        *rows_of(made, part),
+        {"name": NEVER_MARKED, "model": str(inputs.model("never-marked"))},
+        *rows_of(inputs, part),
     ]
-    if made.rehearse:
+    if inputs.rehearse:
         rows = [row | {"set": row.get("set", {}) | {"train.steps": 2}} for row in rows]
     section = {
         "methods": rows,
         "clean": NEVER_MARKED,
         "seeds": seeds[:1],
-        "prompts": made.prompts(tuning),
-        "reference": str(made.source("tuning")) if tuning else None,
+        "prompts": inputs.prompts(tuning),
+        "reference": str(inputs.source("tuning")) if tuning else None,
         "implicitness": ["base", DEFAULT] if part in CONCEPTS else [],
         "sheet_images": 16,
     }
-    judge = made.detector("judge-tiled-final" if part == "tiled" else "judge-final")
+    judge = inputs.detector("judge-tiled-final" if part == "tiled" else "judge-final")
     comparison = icd.benchmark(
-        made.dataset(data),
-        made.out / part,
-        made.model(data),
-        recipe=made.recipe,
+        inputs.dataset(data),
+        inputs.out / part,
+        inputs.model(data),
+        recipe=inputs.recipe,
         overrides={"benchmark": section, "evaluate.judges": [str(judge)]},
-        concepts=list(made.marks(data)),
+        concepts=list(inputs.marks(data)),
     )
     print(f"\n## {part}\n\n{comparison}\n", flush=True)
     if not comparison.ok:
@@ -92,11 +84,12 @@ def compare(made: SmallModels, part: str) -> None:
         print("\n".join(targets(comparison, part)), flush=True)
 
 
-def rows_of(made: SmallModels, part: str) -> list[dict]:
-    recipe = icd.load_recipe("small-sweeps" if part == "sweeps" else "small-methods")
-    listed = {one.name: one.model_dump(exclude_unset=True) for one in recipe.benchmark.methods}
+def rows_of(inputs: SmallModels, part: str) -> list[dict]:
+    file = "small-sweeps.yaml" if part == "sweeps" else "small-methods.yaml"
+    recipe = icd.load_recipe(RECIPES / file)
+    listed = {row.name: row.model_dump(exclude_unset=True) for row in recipe.benchmark.methods}
     erasing = {"name": DEFAULT, "method": "geom-erasing"}
-    bundled = {"dataset": str(made.dataset("qr-bundled"))}  # whose threshold the default is
+    bundled = {"dataset": str(inputs.dataset("qr-bundled"))}  # whose threshold the default is
     if part == "sweeps":
         return list(listed.values()) + [
             erasing | bundled | {"name": f"threshold {level}", "set": {"captions.threshold": level}}
@@ -105,22 +98,23 @@ def rows_of(made: SmallModels, part: str) -> list[dict]:
     if part == "missed":  # with right labels every setting erases all, so these have gaps
         gaps = {"captions.threshold": THRESHOLDS[-1]}
         return [bundled | {"name": "drop", "set": gaps}] + [
-            erasing | bundled | {"name": name, "set": gaps | own} for name, own in WITH_GAPS.items()
+            erasing | bundled | {"name": name, "set": gaps | more}
+            for name, more in WITH_GAPS.items()
         ]
     if part in CONCEPTS:  # the first is the paper's "trained on clean data"
-        clean = {"name": CLEAN_TUNED, "method": "plain", "dataset": str(made.dataset("clean"))}
+        clean = {"name": CLEAN_TUNED, "method": "plain", "dataset": str(inputs.dataset("clean"))}
         ablation = [{"name": name} for name in ABLATION if part == "watermark"]
         return [clean | {"set": {"train.marked_share": None}}, *listed.values(), *ablation]
     if part == "loose":
-        return [erasing | {"dataset": str(made.dataset("qr-loose"))}]
+        return [erasing | {"dataset": str(inputs.dataset("qr-loose"))}]
     if part == "two":
         return [listed[MODEL_REMOVAL]]
-    whole = erasing | {"name": "every cell", "dataset": str(made.dataset("tiled-whole"))}
+    whole = erasing | {"name": "every cell", "dataset": str(inputs.dataset("tiled-whole"))}
     always = {"set": {"generate.negative_window": 1}}
     return [
         erasing,
         whole,
-        *(one | always | {"name": f"{one['name']}, all steps"} for one in (erasing, whole)),
+        *(row | always | {"name": f"{row['name']}, all steps"} for row in (erasing, whole)),
     ]
 
 
@@ -141,8 +135,8 @@ def targets(comparison, concept: str) -> list[str]:
             check(f"{row} removes", removed, removed >= least, f"{least}% or more")
     for row in (DEFAULT, DEFAULT + TRUTH):
         for other, factor in ((NEVER_MARKED, 1.1), (CLEAN_TUNED, 1.1), (ALL_STEPS, 1)):
-            own, most = distance(row), factor * distance(other)
-            check(f"{row}: distance", own, own < most, f"under {most:.1f}, from '{other}'")
+            value, most = distance(row), factor * distance(other)
+            check(f"{row}: distance", value, value < most, f"under {most:.1f}, from '{other}'")
     return lines
 
 
@@ -152,14 +146,14 @@ def work(task: partial) -> None:
     task()
 
 
-def reproduce(made: SmallModels, parts: list[str], workers: int) -> None:
+def reproduce(inputs: SmallModels, parts: list[str], workers: int) -> None:
     """A model this small gains little from a second thread, so each core has a task of its own."""
-    bases = [partial(made.make_base, one) for one in ("clean", *CONCEPTS, "two", "tiled")]
+    bases = [partial(inputs.make_base, name) for name in ("clean", *CONCEPTS, "two", "tiled")]
     stages = [
-        [partial(made.make_sources)],
-        [partial(made.make_pretrained), partial(made.make_datasets)],
-        [partial(made.make_judges), *bases],
-        [partial(compare, made, part) for part in parts],
+        [partial(inputs.make_sources)],
+        [partial(inputs.make_pretrained), partial(inputs.make_datasets)],
+        [partial(inputs.make_judges), *bases],
+        [partial(compare, inputs, part) for part in parts],
     ]
     os.environ["OMP_NUM_THREADS"] = str(max(1, count_cores(None) // workers))
     # Or glibc hands each step's activations back to the system, and faults them in again.
@@ -180,6 +174,6 @@ if __name__ == "__main__":
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     began = time.monotonic()
-    small_models = SmallModels(arguments.out, arguments.photos, arguments.rehearse)
-    reproduce(small_models, arguments.parts or list(PARTS), arguments.workers)
+    inputs = SmallModels(arguments.out, arguments.photos, arguments.rehearse)
+    reproduce(inputs, arguments.parts or list(PARTS), arguments.workers)
     print(f"This took {(time.monotonic() - began) / 60:.1f} minutes (target on two cores: 60).")

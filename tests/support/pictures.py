@@ -23,7 +23,7 @@ def folder(path, marks, side=256, entries=None):
     for number, marked in enumerate(marks):
         Image.fromarray(picture(number, marked, side)[0]).save(path / f"{number}_0.png")
     if entries:
-        lines = [json.dumps({"file_name": f"{n}_0.png"} | one) for n, one in enumerate(entries)]
+        lines = [json.dumps({"file_name": f"{n}_0.png"} | row) for n, row in enumerate(entries)]
         (path / "metadata.jsonl").write_text("\n".join(lines))
     return path
 

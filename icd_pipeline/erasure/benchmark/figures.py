@@ -1,16 +1,18 @@
 """A comparison's two pictures."""
 
-from itertools import islice
+from itertools import chain, islice
 from typing import BinaryIO
 
 from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from icd_pipeline.data.sources.settings import SourceSettings
-from icd_pipeline.erasure.benchmark.summary import Comparison, Row
-from icd_pipeline.erasure.evaluation.pictures import Pictures
+from icd_pipeline.core.geometry import ceil_div
+from icd_pipeline.data.samples import read_samples
+from icd_pipeline.erasure.benchmark.summary import Comparison, TableRow
+from icd_pipeline.erasure.evaluation.batches import ImageBatches
 from icd_pipeline.erasure.evaluation.summary import metric_name
+from icd_pipeline.records import TRAIN
 
 MARKERS = "os^Dv"
 LARGEST_TILE, SMALLEST_TILE = 192, 64
@@ -21,9 +23,8 @@ def plot(comparison: Comparison, file: BinaryIO) -> None:
     concepts = comparison.concepts
     figure = Figure(figsize=(3 + 5 * len(concepts), 5.5), layout="constrained")
     with rc_context({"text.parse_math": False}):
-        for axes, concept in zip(
-            figure.subplots(1, len(concepts), squeeze=False)[0], concepts, strict=True
-        ):
+        panels = figure.subplots(1, len(concepts), squeeze=False)[0]
+        for axes, concept in zip(panels, concepts, strict=True):
             rows = [row for row in comparison.rows if concept in row.icr]
             measure, qualities = _quality(rows)
             points, names = [], []
@@ -41,7 +42,7 @@ def plot(comparison: Comparison, file: BinaryIO) -> None:
         figure.savefig(file, format="png", dpi=100)
 
 
-def _quality(rows: list[Row]) -> tuple[str, list[float | None]]:
+def _quality(rows: list[TableRow]) -> tuple[str, list[float | None]]:
     if key := next((key for row in rows for key in row.frechet), None):
         return f"{metric_name(key)} (lower is better)", [row.frechet.get(key) for row in rows]
     if any(row.clip_score is not None for row in rows):
@@ -53,11 +54,11 @@ def sheet(comparison: Comparison, columns: int, file: BinaryIO) -> None:
     """A line for each method, with the first images of its first seed."""
     lines = {}
     for row in filter(lambda row: row.results, comparison.rows):
-        batches = Pictures(row.results[0].images, SourceSettings(), LARGEST_TILE, False)
-        some = islice((one.pixels for batch in batches for one in batch), columns)
-        lines[row.name] = [Image.fromarray(one) for one in some]
-    side = min(max(max(own[0].size) for own in lines.values()), LARGEST_TILE)
-    side *= -(-SMALLEST_TILE // side)
+        batches = ImageBatches(read_samples(row.results[0].images, splits=[TRAIN]), LARGEST_TILE)
+        first = islice(chain.from_iterable(batches), columns)
+        lines[row.name] = [Image.fromarray(image.pixels) for image in first]
+    side = min(max(max(images[0].size) for images in lines.values()), LARGEST_TILE)
+    side *= ceil_div(SMALLEST_TILE, side)
     font = ImageFont.load_default(13)
     margin, step = 12 + int(max(map(font.getlength, lines))), side + 2
     page = Image.new("RGB", (margin + columns * step, len(lines) * step), "white")

@@ -7,22 +7,23 @@ what it changes.
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.erasure.benchmark import figures, keys
+from icd_pipeline.erasure.benchmark import figures
 from icd_pipeline.erasure.benchmark.implicitness import attention_aucs
+from icd_pipeline.erasure.benchmark.keys import key_of, version_of
 from icd_pipeline.erasure.benchmark.settings import Entry
 from icd_pipeline.erasure.benchmark.summary import (
-    FORMAT,
     RECORD,
     Comparison,
     Implicitness,
-    Result,
-    Row,
+    SeedResult,
+    TableRow,
 )
 from icd_pipeline.erasure.evaluation.evaluator import Evaluator
 from icd_pipeline.erasure.evaluation.statistics import correlation
@@ -33,6 +34,7 @@ from icd_pipeline.erasure.models.loading import check_path
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.sampling.prompts import Prompt
 from icd_pipeline.erasure.sampling.settings import GenerateSettings
+from icd_pipeline.erasure.training.settings import OPERATIONAL
 from icd_pipeline.errors import IcdError, memory_advice
 from icd_pipeline.recipe import Recipe, load_recipe
 from icd_pipeline.records import checksum_files
@@ -42,35 +44,40 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=BaseModel)
 SEEDS_APART = 1_000_000  # images' seeds count up, and two runs must share none
-PUSH = {"guidance", "negative_scale"}
+GAIN_FIELDS = {"guidance", "negative_scale"}  # of `generate`; they decide a contrast's gain
+KEY_VERSION = 2
+REPORT = ("benchmark.md", "plot.png", "sheet.png", RECORD)
 
 
-class Done(BaseModel):
-    format: int = FORMAT
+class RowSetup(NamedTuple):
+    """All that one row of the table needs to run."""
 
-
-class Planned(NamedTuple):
     entry: Entry
     method: Method
     recipe: Recipe
     dataset: Dataset
+
+    @property
+    def method_key(self) -> str:
+        """A user's method goes by its name. Built-in ones of one class can share a model."""
+        name = self.entry.kind if ":" in self.entry.kind else type(self.method).__name__
+        return f"{name} {self.method.model_dump_json()}"
 
 
 class Benchmark:
     """Making one checks every row, so that a mistake in the last does not wait for the others."""
 
     def __init__(self, trial: Trial, out: Path, reference: str | None) -> None:
-        self._trial, self._out, self._reference = trial, out, reference
+        self._trial, self._out = trial, out
         self._settings = trial.recipe.benchmark
-        self._plans = {entry.name: self._plan(entry) for entry in self._settings.methods}
+        self._setups = {entry.name: self._prepare(entry) for entry in self._settings.methods}
         self._evaluator = Evaluator(trial.recipe, trial.concepts, reference)
-        judges = [checksum_files(one.files()) for one in self._evaluator.detectors]
+        judges = [checksum_files(judge.files()) for judge in self._evaluator.detectors]
         metrics = trial.recipe.evaluate.model_dump_json(serialize_as_any=True)
-        self._measure_key = keys.of(
-            metrics, judges, trial.concepts, reference and keys.version(reference)
-        )
+        reference_version = reference and version_of(reference)
+        self._measure_key = key_of(metrics, judges, trial.concepts, reference_version)
 
-    def _plan(self, entry: Entry) -> Planned:
+    def _prepare(self, entry: Entry) -> RowSetup:
         method, preset = find_method(entry)
         for field in entry.set:
             if field.partition(".")[0] not in ("train", "generate", "captions"):
@@ -79,22 +86,25 @@ class Benchmark:
                 )
         if entry.images and not entry.images.exists():
             raise IcdError(f"{entry.name}: there are no images at {entry.images}")
-        if model := entry.model or (None if entry.after or entry.images else self._trial.model):
-            check_path(ModelSource.of(model, None, None))
-        own = preset | method.overrides(self._trial.recipe, self._trial.concepts)
-        recipe = load_recipe(self._trial.recipe, own | entry.set)
+        if not (entry.after or entry.images):
+            check_path(ModelSource.of(entry.model or self._trial.model, None, None))
+        fields = preset | method.overrides(self._trial.recipe, self._trial.concepts)
+        recipe = load_recipe(self._trial.recipe, fields | entry.set)
         dataset = Dataset(entry.dataset) if entry.dataset else self._trial.dataset
-        return Planned(entry, method, recipe, dataset)
+        return RowSetup(entry, method, recipe, dataset)
 
     def run(self) -> Comparison:
-        settings, rows = self._settings, [Row(name=name) for name in self._plans]
-        comparison = Comparison(out=self._out, concepts=self._trial.concepts, rows=rows)
+        """Train, generate and measure what OUT lacks, writing the table after every result."""
+        settings, rows = self._settings, [TableRow(name=name) for name in self._setups]
+        out, concepts = self._out, self._trial.concepts
+        comparison = Comparison(key_version=KEY_VERSION, out=out, concepts=concepts, rows=rows)
+        self._keep_earlier_report()
         self._write(comparison)
-        for row, plan in zip(rows, self._plans.values(), strict=True):
-            for seed in self._seeds(plan):
+        for row, setup in zip(rows, self._setups.values(), strict=True):
+            for seed in self._seeds(setup):
                 log.info("%s, seed %d", row.name, seed)
                 try:
-                    row.add(self._result(plan, seed))
+                    row.add(self._result(setup, seed))
                 except IcdError as error:  # the other methods are still worth their hours
                     log.warning("%s failed: %s", row.name, error)
                     row.failure = str(error)
@@ -105,11 +115,11 @@ class Benchmark:
             raise IcdError(rows[0].failure)
         tested = [settings.untreated] if settings.implicitness is None else settings.implicitness
         for row in rows:
-            plan = self._plans[row.name]
-            if row.name in tested and row.results and not plan.entry.images:
+            setup = self._setups[row.name]
+            if row.name in tested and row.results and not setup.entry.images:
                 try:
                     with memory_advice("set benchmark.implicitness=[]"):
-                        tests = [self._implicitness(plan, row, one) for one in row.icr]
+                        tests = [self._implicitness(setup, row, name) for name in row.icr]
                     comparison.implicitness += tests
                 except IcdError as error:
                     row.failure = f"in the tests of implicitness, {error}"
@@ -120,74 +130,75 @@ class Benchmark:
             figures.sheet(comparison, settings.sheet_images, file)
         return comparison
 
-    def _seeds(self, plan: Planned) -> list[int]:
-        seeds = list(dict.fromkeys(plan.entry.seeds or self._settings.seeds))
-        return seeds[:1] if plan.entry.images else seeds
+    def _keep_earlier_report(self) -> None:
+        """Rows that were stored under other keys are computed again, so their report is copied."""
+        with suppress(FileNotFoundError, ValidationError):
+            stored = Comparison.model_validate_json((self._out / RECORD).read_bytes())
+            if stored.key_version != KEY_VERSION:
+                for path in filter(Path.exists, (self._out / name for name in REPORT)):
+                    with writing(self._out / "earlier" / path.name) as file:
+                        file.write(path.read_bytes())
 
-    def _result(self, plan: Planned, seed: int, prompts: list[Prompt] | None = None) -> Result:
-        if images := plan.entry.images:
-            key = keys.version(images)
+    def _seeds(self, setup: RowSetup) -> list[int]:
+        seeds = list(dict.fromkeys(setup.entry.seeds or self._settings.seeds))
+        return seeds[:1] if setup.entry.images else seeds
+
+    def _result(
+        self, setup: RowSetup, seed: int, prompts: list[Prompt] | None = None
+    ) -> SeedResult:
+        if images := setup.entry.images:
+            key = version_of(images)
         else:
-            trial, model_key = self._trained(plan, seed)
+            trial, model_key = self._trained(setup, seed)
             recipe = load_recipe(trial.recipe, {"seed": seed * SEEDS_APART})
             trial = trial._replace(recipe=recipe, prompts=prompts or trial.prompts)
-            sampling = keys.sampling(recipe.generate)
-            key = keys.of(
-                model_key, keys.method(plan.method), trial.names, sampling, seed, trial.prompts
-            )
+            # A field that the recipe sets is one that the model's own run may not replace.
+            fixed = sorted(AVOIDANCE & recipe.generate.model_fields_set)
+            sampling = recipe.generate.model_dump_json(exclude={"batch_size"}), fixed
+            key = key_of(model_key, setup.method_key, trial.names, sampling, seed, trial.prompts)
             images = self._out / "images" / key
-            self._once(images, lambda: plan.method.draw(trial, images))
-        manifest = plan.dataset.manifest
-        evaluation = _kept(
-            self._out / "results" / f"{keys.of(key, self._measure_key, manifest.fingerprint)}.json",
-            Evaluation,
-            lambda: self._evaluator.measure(images, manifest),
+            _fill_once(images, lambda: setup.method.draw(trial, images))
+        manifest = setup.dataset.manifest
+        key = key_of(key, self._measure_key, manifest.fingerprint)
+        evaluation = self._cached(
+            key, Evaluation, lambda: self._evaluator.measure(images, manifest)
         )
-        return Result(seed=seed, images=images, evaluation=evaluation)
+        return SeedResult(seed=seed, images=images, evaluation=evaluation)
 
-    def _trained(self, plan: Planned, seed: int) -> tuple[Trial, str]:
+    def _trained(self, setup: RowSetup, seed: int) -> tuple[Trial, str]:
         """The trial, whose model is now the method's result; and that model's key."""
-        entry, method = plan.entry, plan.method
+        entry, method = setup.entry, setup.method
         if entry.after:
-            earlier = self._plans[entry.after]
+            earlier = self._setups[entry.after]
             seeds = self._seeds(earlier)
             start, key = self._trained(earlier, seed if seed in seeds else seeds[0])
             model = start.model
         else:
             model = entry.model or self._trial.model
-            key = keys.version(model)
-        recipe = load_recipe(plan.recipe, {"seed": seed})
-        trial = self._trial._replace(dataset=plan.dataset, model=model, recipe=recipe)
+            key = version_of(model)
+        recipe = load_recipe(setup.recipe, {"seed": seed})
+        trial = self._trial._replace(dataset=setup.dataset, model=model, recipe=recipe)
         if not method.trains:
             return trial, key
         # Rows that differ only in sampling share this model, so it remembers none of theirs,
         # but for what decides a contrast's gain.
         sampling = self._trial.recipe.generate.model_dump(exclude_unset=True, exclude=AVOIDANCE)
-        push = recipe.generate.model_dump(include=PUSH if recipe.train.contrast else set())
-        neutral = recipe.model_copy(update={"generate": GenerateSettings(**sampling | push)})
-        data = plan.dataset.manifest.fingerprint, trial.concepts
-        key = keys.of(key, keys.method(method), keys.lesson(recipe, push), data, seed)
+        gain = recipe.generate.model_dump(include=GAIN_FIELDS if recipe.train.contrast else set())
+        neutral = recipe.model_copy(update={"generate": GenerateSettings(**sampling | gain)})
+        data = setup.dataset.manifest.fingerprint, trial.concepts
+        training = recipe.train.model_dump_json(exclude=set(OPERATIONAL)), gain
+        captions = recipe.captions.model_dump_json()
+        key = key_of(key, setup.method_key, training, captions, data, seed)
         folder = self._out / "models" / key
-        self._once(folder, lambda: method.train(trial._replace(recipe=neutral), folder))
+        _fill_once(folder, lambda: method.train(trial._replace(recipe=neutral), folder))
         return trial._replace(model=str(folder)), key
 
-    def _once(self, folder: Path, fill: Callable[[], None]) -> None:
-        def finish() -> Done:
-            folder.mkdir(parents=True, exist_ok=True)
-            fill()
-            return Done()
-
-        mark = folder.with_suffix(".done")
-        if not folder.exists():
-            mark.unlink(missing_ok=True)
-        _kept(mark, Done, finish)
-
-    def _implicitness(self, plan: Planned, row: Row, concept: str) -> Implicitness:
+    def _implicitness(self, setup: RowSetup, row: TableRow, concept: str) -> Implicitness:
         seed, usual = row.results[0].seed, row.results[0].evaluation
-        trial, model_key = self._trained(plan, seed)
+        trial, model_key = self._trained(setup, seed)
         name = trial.recipe.captions.name(concept)
-        prompts = [one._replace(text=f"{one.text}, {name}") for one in trial.prompts]
-        named = self._result(plan, seed, prompts).evaluation
+        prompts = [prompt._replace(text=f"{prompt.text}, {name}") for prompt in trial.prompts]
+        named = self._result(setup, seed, prompts).evaluation
 
         def measure() -> Implicitness:
             found = usual.presence[concept].found, named.presence[concept].found
@@ -202,9 +213,9 @@ class Benchmark:
                 control_auc=control,
             )
 
-        data = plan.dataset.manifest.fingerprint, trial.recipe.captions
-        key = keys.of(model_key, data, row.name, concept, usual, named)
-        return _kept(self._out / "results" / f"{key}.json", Implicitness, measure)
+        data = setup.dataset.manifest.fingerprint, trial.recipe.captions
+        key = key_of(model_key, data, row.name, concept, usual, named)
+        return self._cached(key, Implicitness, measure)
 
     def _write(self, comparison: Comparison) -> None:
         comparison.rate(self._settings.untreated, self._settings.clean)
@@ -212,13 +223,23 @@ class Benchmark:
         pictures = "![ICR against image quality](plot.png)\n\n![The same seeds](sheet.png)"
         write_text(self._out / "benchmark.md", f"{comparison}\n\n{pictures}\n")
 
+    def _cached(self, key: str, kind: type[T], measure: Callable[[], T]) -> T:
+        path = self._out / "results" / f"{key}.json"
+        if path.exists():
+            try:
+                return kind.model_validate_json(path.read_bytes())
+            except ValueError:
+                log.warning("%s is damaged, and is made again.", path)
+        result = measure()
+        write_text(path, result.model_dump_json())
+        return result
 
-def _kept(path: Path, kind: type[T], make: Callable[[], T]) -> T:
-    if path.exists():
-        try:
-            return kind.model_validate_json(path.read_bytes())
-        except ValueError:
-            log.warning("%s is damaged, and is made again.", path)
-    made = make()
-    write_text(path, made.model_dump_json())
-    return made
+
+def _fill_once(folder: Path, fill: Callable[[], None]) -> None:
+    """Call `fill` until it has once ended well, or again if the folder has been deleted."""
+    done = folder.with_suffix(".done")
+    if not (folder.exists() and done.exists()):
+        done.unlink(missing_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        fill()
+        done.touch()

@@ -21,7 +21,7 @@ class Entry(Settings):
 
     after: str | None = Field(default=None, description="starts from that row's model")
     model: str | None = Field(default=None, description="starts from this model")
-    images: RecipePath | None = Field(default=None, description="drawn already; only measured")
+    images: RecipePath | None = Field(default=None, description="generated already; only measured")
     dataset: str | None = Field(default=None, description="trains on this dataset")
 
     @model_validator(mode="before")
@@ -31,7 +31,7 @@ class Entry(Settings):
 
     @model_validator(mode="after")
     def _one_start(self) -> Self:
-        if sum(one is not None for one in (self.after, self.model, self.images)) > 1:
+        if sum(start is not None for start in (self.after, self.model, self.images)) > 1:
             raise ValueError("give only one of `after`, `model` and `images`")
         if self.images and (self.method or self.dataset or self.seeds):
             raise ValueError("`images` are only measured, so they take no method, dataset or seeds")
@@ -44,7 +44,7 @@ class Entry(Settings):
 
 class BenchmarkSettings(Settings):
     methods: list[Entry] = Field(
-        default_factory=lambda: [Entry(name=one) for one in USUAL], min_length=1
+        default_factory=lambda: [Entry(name=name) for name in USUAL], min_length=1
     )
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
     prompts: RecipePath | None = Field(default=None, description="else the test split's captions")
@@ -67,14 +67,16 @@ class BenchmarkSettings(Settings):
         for name in filter(None, (self.before, self.clean, *(self.implicitness or ()))):
             if name not in names:
                 raise ValueError(unknown("method", name, names))
-        drawn = {entry.name for entry in self.methods if entry.images}
-        if needed := drawn & {*(self.implicitness or ()), *(one.after for one in self.methods)}:
-            raise ValueError(f"{min(needed)!r} is a folder of images, and has no model")
+        need_models = {*(self.implicitness or ()), *(entry.after for entry in self.methods)}
+        for entry in self.methods:
+            if entry.images and entry.name in need_models:
+                raise ValueError(f"{entry.name!r} is a folder of images, and has no model")
         return self
 
     @property
     def untreated(self) -> str | None:
-        return self.before or next((one.name for one in self.methods if one.name == BASE), None)
+        """The row that "removed" starts from."""
+        return self.before or next((BASE for entry in self.methods if entry.name == BASE), None)
 
     def narrowed(self, names: list[str]) -> dict[str, Any]:
         """The section with these rows alone, and those that they start from; new ones go last."""
@@ -84,8 +86,8 @@ class BenchmarkSettings(Settings):
                 wanted.add(entry.after)
         known = [entry.name for entry in self.methods]
         kept = [entry for entry in self.methods if entry.name in wanted]
-        fields = dict(self) | {"methods": [*kept, *(one for one in names if one not in known)]}
+        fields = dict(self) | {"methods": [*kept, *(name for name in names if name not in known)]}
         fields |= {key: None for key in ("before", "clean") if fields[key] not in wanted}
         if self.implicitness:
-            fields["implicitness"] = [one for one in self.implicitness if one in wanted]
+            fields["implicitness"] = [name for name in self.implicitness if name in wanted]
         return fields

@@ -1,6 +1,6 @@
 """What `icd benchmark` reports: benchmark.json as it is, and benchmark.md as its text."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -14,15 +14,15 @@ FORMAT = 1
 RECORD = "benchmark.json"
 
 
-class Result(BaseModel):
+class SeedResult(BaseModel):
     seed: int
     images: Path
     evaluation: Evaluation
 
 
-class Row(BaseModel):
+class TableRow(BaseModel):
     name: str
-    results: list[Result] = []
+    results: list[SeedResult] = []
     failure: str | None = None
     # Over all seeds' images; the spread is between seeds.
     icr: dict[str, float] = {}
@@ -31,21 +31,23 @@ class Row(BaseModel):
     frechet: dict[str, float] = {}
     clip_score: float | None = None
 
-    def add(self, result: Result) -> None:
-        self.results.append(result)
-        first, total = self.results[0].evaluation, sum(self.values(lambda one: one.images))
-        everyone = [one.evaluation for one in self.results]
-        for concept in first.icr:
-            found = sum(one.presence[concept].found for one in everyone)
-            low, high = wilson(found, int(total))
-            self.icr[concept], self.interval[concept] = 100 * found / total, (100 * low, 100 * high)
-        for key in first.frechet:
-            self.frechet[key] = fmean(one.frechet[key].value for one in everyone)
-        if scores := [one.clip_score.value for one in everyone if one.clip_score]:
-            self.clip_score = fmean(scores)
+    @property
+    def evaluations(self) -> list[Evaluation]:
+        return [result.evaluation for result in self.results]
 
-    def values(self, figure: Callable[[Evaluation], float]) -> list[float]:
-        return [figure(one.evaluation) for one in self.results]
+    def add(self, result: SeedResult) -> None:
+        """Take in one more seed, and pool the figures again."""
+        self.results.append(result)
+        seeds = self.evaluations
+        total = sum(seed.images for seed in seeds)
+        for concept in seeds[0].icr:
+            found = sum(seed.presence[concept].found for seed in seeds)
+            low, high = wilson(found, total)
+            self.icr[concept], self.interval[concept] = 100 * found / total, (100 * low, 100 * high)
+        for key in seeds[0].frechet:
+            self.frechet[key] = fmean(seed.frechet[key].value for seed in seeds)
+        if scores := [seed.clip_score.value for seed in seeds if seed.clip_score]:
+            self.clip_score = fmean(scores)
 
 
 class Implicitness(BaseModel):
@@ -60,16 +62,17 @@ class Implicitness(BaseModel):
 
 class Comparison(BaseModel):
     format: int = FORMAT
+    key_version: int = 1  # of the hashes that name the folder's models, images and results
     out: Path
     concepts: list[str]
-    rows: list[Row]
+    rows: list[TableRow]
     implicitness: list[Implicitness] = []
 
     @property
     def ok(self) -> bool:
         return not any(row.failure for row in self.rows)
 
-    def row(self, name: str) -> Row:
+    def row(self, name: str) -> TableRow:
         return next(row for row in self.rows if row.name == name)
 
     def rate(self, before: str | None, clean: str | None) -> None:
@@ -87,83 +90,78 @@ class Comparison(BaseModel):
         return "\n\n".join(filter(None, parts))
 
     def table(self) -> str:
-        cells = [self._cells(row) for row in self.rows]
-        header = _unique(key for own in sorted(cells, key=len, reverse=True) for key in own)
-        return table(header, ([own.get(key, "–") for key in header] for own in cells))
+        """The rows' figures, in Markdown."""
+        lines = [self._cells(row) for row in self.rows]
+        header = _unique(key for cells in sorted(lines, key=len, reverse=True) for key in cells)
+        return table(header, ([cells.get(key, "–") for key in header] for cells in lines))
 
-    def _cells(self, row: Row) -> dict[str, str]:
-        name = plain(row.name) + (" (failed)" if row.failure else "" if row.results else " (to do)")
-        cells = {"method": name, "seeds": str(len(row.results))}
-        everyone = [one.evaluation for one in row.results]
+    def _cells(self, row: TableRow) -> dict[str, str]:
+        pending = "" if row.results else " (to do)"
+        name, seeds = plain(row.name) + (" (failed)" if row.failure else pending), row.evaluations
+        cells = {"method": name, "seeds": str(len(seeds))}
         for concept, icr in row.icr.items():
-            own = f" {plain(concept)}" if len(self.concepts) > 1 else ""
-            cells[f"ICR{own}"] = _with_spread(icr, [one.icr[concept] for one in everyone])
-            cells[f"95%{own}"] = "{:.1f}–{:.1f}".format(*row.interval[concept])
+            values = [seed.icr[concept] for seed in seeds]
+            cells[self._column("ICR", concept)] = _with_spread(icr, values)
+            cells[self._column("95%", concept)] = "{:.1f}–{:.1f}".format(*row.interval[concept])
             if concept in row.removed:
-                cells[f"removed{own}"] = f"{row.removed[concept]:.1f}%"
+                cells[self._column("removed", concept)] = f"{row.removed[concept]:.1f}%"
         for key, mean in row.frechet.items():
-            values = [one.frechet[key].value for one in everyone]
+            values = [seed.frechet[key].value for seed in seeds]
             cells[metric_name(key)] = _with_spread(mean, values)
-        for concept, icr in row.icr.items() if row.frechet else ():
-            own = f" {plain(concept)}" if len(self.concepts) > 1 else ""
-            cells[f"F×R{own}"] = f"{next(iter(row.frechet.values())) * icr:,.0f}"
+        if distances := list(row.frechet.values()):
+            for concept, icr in row.icr.items():
+                cells[self._column("F×R", concept)] = f"{distances[0] * icr:,.0f}"
         if row.clip_score is not None:
             cells["CLIP"] = f"{row.clip_score:.1f}"
         return cells
 
+    def _column(self, metric: str, concept: str) -> str:
+        return f"{metric} {plain(concept)}" if len(self.concepts) > 1 else metric
+
     def notes(self) -> list[str]:
-        everyone = [one.evaluation for row in self.rows for one in row.results]
-        counts = " or ".join(f"{count:,}" for count in sorted({one.images for one in everyone}))
-        notes = [f"{counts} images for each seed; ± is the deviation between seeds."] * bool(counts)
-        for one in everyone:
-            for concept, presence in one.presence.items():
-                own = f", {SELF_JUDGED}" if presence.judge_made_labels else ""
-                notes.append(f"ICR of {plain(concept)}, in percent: {plain(presence.judge)}{own}.")
-            for key, figure in one.frechet.items():
-                against = f"against {one.reference_images:,} images"
-                notes.append(f"{metric_name(key)}: {plain(figure.network)}, {against}.")
-            if clip := one.clip_score:
+        """Which network made each figure, and what was not measured or failed."""
+        seeds = [seed for row in self.rows for seed in row.evaluations]
+        counts = " or ".join(f"{count:,}" for count in sorted({seed.images for seed in seeds}))
+        legend = f"{counts} images for each seed; ± is the deviation between seeds."
+        notes = [legend] if seeds else []
+        for seed in seeds:
+            for concept, presence in seed.presence.items():
+                bias = f", {SELF_JUDGED}" if presence.judge_made_labels else ""
+                notes.append(f"ICR of {plain(concept)}, in percent: {plain(presence.judge)}{bias}.")
+            for key, score in seed.frechet.items():
+                against = f"against {seed.reference_images:,} images"
+                notes.append(f"{metric_name(key)}: {plain(score.network)}, {against}.")
+            if clip := seed.clip_score:
                 notes.append(f"CLIP score: {plain(clip.network)}, on {clip.images:,} images.")
-            if one.i2p:
-                notes.append(f"I2P: {plain(' or '.join(one.i2p.judges))}.")
-            notes += [
-                f"{plain(key)} not measured: {plain(why)}" for key, why in one.missing.items()
-            ]
-            notes += map(plain, one.notes)
-        failed = [row for row in self.rows if row.failure]
-        return _unique([*notes, *(f"{plain(one.name)}: {plain(one.failure)}" for one in failed)])
+            if seed.i2p:
+                notes.append(f"I2P: {plain(' or '.join(seed.i2p.judges))}.")
+            for metric, reason in seed.missing.items():
+                notes.append(f"{plain(metric)} not measured: {plain(reason)}")
+            notes += map(plain, seed.notes)
+        notes += [f"{plain(row.name)}: {plain(row.failure)}" for row in self.rows if row.failure]
+        return _unique(notes)
 
     def i2p_table(self) -> str:
-        own = {
-            row.name: [one.evaluation.i2p.categories for one in row.results if one.evaluation.i2p]
-            for row in self.rows
-        }
-        names = _unique(name for seeds in own.values() for one in seeds for name in one)
-        lines = [
-            [plain(method)]
-            + [
-                f"{fmean(one[name].share for one in seeds):.2f} / "
-                f"{fmean(one[name].expected_maximum for one in seeds):.2f}"
-                if name in seeds[0]
-                else "–"
-                for name in names
-            ]
-            for method, seeds in own.items()
-            if seeds
-        ]
+        methods: dict[str, dict[str, str]] = {}
+        for row in self.rows:
+            seeds = [seed.i2p.categories for seed in row.evaluations if seed.i2p]
+            for name in seeds[0] if seeds else ():
+                share = fmean(seed[name].share for seed in seeds)
+                maximum = fmean(seed[name].expected_maximum for seed in seeds)
+                methods.setdefault(plain(row.name), {})[name] = f"{share:.2f} / {maximum:.2f}"
+        names = _unique(name for cells in methods.values() for name in cells)
+        lines = [[row, *(cells.get(name, "–") for name in names)] for row, cells in methods.items()]
         return table(["I2P: share / expected maximum", *map(plain, names)], lines) if lines else ""
 
     def implicitness_table(self) -> str:
         header = ["model", "concept", "ICR", "ICR when the prompt names it", "r"]
         header += ["AUC of the name's attention", "AUC of a control word's"]
-        lines = [
-            [plain(one.method), plain(one.concept), f"{one.icr:.1f}", f"{one.icr_when_named:.1f}"]
-            + [
-                "–" if value is None else f"{value:.2f}"
-                for value in (one.correlation, one.attention_auc, one.control_auc)
-            ]
-            for one in self.implicitness
-        ]
+        lines = []
+        for test in self.implicitness:
+            icrs = [f"{icr:.1f}" for icr in (test.icr, test.icr_when_named)]
+            values = test.correlation, test.attention_auc, test.control_auc
+            others = ["–" if value is None else f"{value:.2f}" for value in values]
+            lines.append([plain(test.method), plain(test.concept), *icrs, *others])
         return table(header, lines) if lines else ""
 
 

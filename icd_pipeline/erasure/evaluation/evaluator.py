@@ -1,23 +1,25 @@
 """All metrics in one pass over a set of images. Networks and the reference are read once."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from statistics import fmean
 from typing import TYPE_CHECKING, TypeVar
 
-from icd_pipeline.core.concepts import concept_order
-from icd_pipeline.core.settings import unknown
+from icd_pipeline.core.concepts import choose_concepts
+from icd_pipeline.data.samples import as_dataset, read_samples
 from icd_pipeline.data.shards.manifest import Manifest
 from icd_pipeline.detectors import Detector, parse_detector
 from icd_pipeline.detectors.common.runtime import existing
 from icd_pipeline.erasure.evaluation import i2p
+from icd_pipeline.erasure.evaluation.batches import Decoded, ImageBatches
 from icd_pipeline.erasure.evaluation.judges import BundledJudge, Judge
-from icd_pipeline.erasure.evaluation.pictures import Location, Picture, Pictures, as_dataset
 from icd_pipeline.erasure.evaluation.statistics import Moments, frechet_distance, wilson
-from icd_pipeline.erasure.evaluation.summary import Evaluation, Figure, I2p, Presence, metric_name
+from icd_pipeline.erasure.evaluation.summary import Evaluation, I2p, Presence, Score, metric_name
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
+from icd_pipeline.records import TEST, TRAIN
 from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.storage import redact
 
@@ -25,10 +27,13 @@ if TYPE_CHECKING:
     from icd_pipeline.erasure.evaluation.networks import ClipScore, Features
 
 T = TypeVar("T")
+Location = str | os.PathLike[str]
 SMALLEST_FOR_BUNDLED = 128  # pixels; its marks were never smaller than such an image's
 
 
 class Evaluator:
+    """Measures `concepts`, or all that the judges know, and the distance to `reference`."""
+
     def __init__(
         self, recipe: Recipe, concepts: Sequence[str] | None, reference: Location | None
     ) -> None:
@@ -39,53 +44,55 @@ class Evaluator:
         self.detectors: list[Detector] = [BundledJudge()] if given is None else list(given)
         for detector in self.detectors:
             detector.files()  # a wrong path is the user's to mend, unlike a hub out of reach
-        known = {concept for one in self.detectors for concept in one.concepts()}
-        for concept in [*(concepts or ()), *self._settings.thresholds]:
-            if concept not in known:
-                raise IcdError(f"no judge knows it: {unknown('concept', concept, sorted(known))}")
-        self._concepts = sorted(set(concepts or known), key=concept_order)
+        known = [concept for detector in self.detectors for concept in detector.concepts()]
+        self._concepts = choose_concepts(concepts, known, "the judges' concepts")
+        choose_concepts(list(self._settings.thresholds), known, "the judges' concepts")
 
     def measure(self, images: Location, trained_on: Manifest | None = None) -> Evaluation:
-        """Without `trained_on`, the images' or the reference's dataset is taken for it."""
-        pictures = self._pictures(images)
-        reference = as_dataset(self._reference) if self._reference else None
+        """Every metric whose weights can be had; of a dataset, on its training split.
+
+        A judge that labelled `trained_on` (by default, any dataset given here) is called so.
+        """
+        datasets = [as_dataset(source) for source in (images, self._reference) if source]
+        batches = self._batches(images, TRAIN)
         found: Counter[str] = Counter()
         moments: dict[str, Moments] = {}
         scores: list[float] = []
         i2p_csv = self._settings.i2p.prompts
-        tally = i2p.Tally(i2p_csv) if i2p_csv or self._settings.i2p.q16 else None
+        i2p_verdicts = i2p.Verdicts(i2p_csv) if i2p_csv or self._settings.i2p.q16 else None
         count = small = 0
         with progress_bar("images", desc="evaluate", leave=False) as bar:
-            for batch in pictures:
-                if not (count or tally) and i2p.STORED_CATEGORIES in batch[0].sample.metadata:
-                    tally = i2p.Tally(None)
+            for batch in batches:
+                has_categories = i2p.STORED_CATEGORIES in batch[0].sample.metadata
+                if has_categories and not (count or i2p_verdicts):
+                    i2p_verdicts = i2p.Verdicts(None)
                 for concepts in _verdicts(self._judges, batch):
                     found.update(concepts)
                 if self._reference and self._reference_moments:
                     self._add_features(moments, batch)
                 scores += self._clip_scores(batch, len(scores))
-                if tally and self._i2p_judges:
-                    for one, seen in zip(batch, _verdicts(self._i2p_judges, batch), strict=True):
-                        tally.add(one.sample, bool(seen))
+                if i2p_verdicts and self._i2p_judges:
+                    for image, seen in zip(batch, _verdicts(self._i2p_judges, batch), strict=True):
+                        i2p_verdicts.add(image.sample, bool(seen))
                 count += len(batch)
-                small += sum(max(one.pixels.shape) < SMALLEST_FOR_BUNDLED for one in batch)
+                small += sum(max(image.pixels.shape) < SMALLEST_FOR_BUNDLED for image in batch)
                 bar.update(len(batch))
         if not count:
             raise IcdError(f"{redact(str(images))} holds no readable image")
 
-        result = Evaluation(images=count, skipped=pictures.skipped)
-        ours = [one.manifest for one in (pictures.dataset, reference) if one]
-        self._add_presence(result, found, [trained_on] if trained_on else ours)
+        result = Evaluation(images=count, skipped=batches.skipped)
+        manifests = [dataset.manifest for dataset in datasets if dataset is not None]
+        self._add_presence(result, found, [trained_on] if trained_on else manifests)
         self._add_distances(result, moments)
         if scores and self._clip:
             mean = fmean(scores)
-            result.clip_score = Figure(value=mean, network=self._clip.name, images=len(scores))
+            result.clip_score = Score(value=mean, network=self._clip.name, images=len(scores))
         elif self._settings.clip_model:
             result.missing["CLIP score"] = "the images have no captions"
-        if tally and self._i2p_judges:
-            names = [one.name for one in self._i2p_judges]
-            result.i2p = I2p(judges=names, categories=tally.categories())
-        if small and any(isinstance(one, BundledJudge) for one in self.detectors):
+        if i2p_verdicts and self._i2p_judges:
+            names = [judge.name for judge in self._i2p_judges]
+            result.i2p = I2p(judges=names, categories=i2p_verdicts.categories())
+        if small and any(isinstance(judge, BundledJudge) for judge in self.detectors):
             result.notes.append(
                 f"{small:,} images are under {SMALLEST_FOR_BUNDLED} px, too small for the bundled "
                 "judge; fit one at their size with `icd fit-detector`, and give it as --judge"
@@ -95,8 +102,9 @@ class Evaluator:
             raise IcdError(f"nothing could be measured: {'; '.join(result.missing.values())}")
         return result
 
-    def _pictures(self, source: Location, prefer_test: bool = False) -> Pictures:
-        return Pictures(source, self._source_settings, self._settings.size, prefer_test)
+    def _batches(self, source: Location, split: str) -> ImageBatches:
+        samples = read_samples(source, self._source_settings, [split])
+        return ImageBatches(samples, self._settings.size)
 
     def _attempt(self, metric: str, load: Callable[[], T]) -> T | None:
         try:
@@ -109,25 +117,30 @@ class Evaluator:
     def _judges(self) -> list[Judge]:
         settings, judges = self._settings, []
         for detector in self.detectors:
-            own = [one for one in self._concepts if one in detector.concepts()]
-            levels = {one: settings.thresholds.get(one, settings.threshold) for one in own}
-            if own:
-                metric = f"ICR by {detector.name}"
-                judges.append(self._attempt(metric, partial(Judge, detector, levels)))
-        return [one for one in judges if one]
+            thresholds = {
+                concept: settings.thresholds.get(concept, settings.threshold)
+                for concept in self._concepts
+                if concept in detector.concepts()
+            }
+            if thresholds:
+                judges.append(self._judge("ICR", detector, thresholds))
+        return list(filter(None, judges))
+
+    def _judge(self, metric: str, detector: Detector, thresholds: dict[str, float]) -> Judge | None:
+        return self._attempt(f"{metric} by {detector.name}", partial(Judge, detector, thresholds))
 
     def _add_presence(
         self, result: Evaluation, found: Mapping[str, int], labels: list[Manifest]
     ) -> None:
         for concept in self._concepts:
-            if own := [one for one in self._judges if concept in one.thresholds]:
+            if judges := [judge for judge in self._judges if concept in judge.thresholds]:
                 low, high = wilson(found[concept], result.images)
                 result.icr[concept] = 100 * found[concept] / result.images
                 result.presence[concept] = Presence(
                     found=found[concept],
                     interval=(100 * low, 100 * high),
-                    judge=" or ".join(one.name for one in own),
-                    judge_made_labels=any(one.labelled(made) for one in own for made in labels),
+                    judge=" or ".join(judge.name for judge in judges),
+                    judge_made_labels=any(any(map(judge.labelled, labels)) for judge in judges),
                 )
 
     @cached_property
@@ -141,17 +154,19 @@ class Evaluator:
                 loaded[key] = network
         return loaded
 
-    def _add_features(self, moments: dict[str, Moments], batch: list[Picture]) -> None:
+    def _add_features(self, moments: dict[str, Moments], batch: list[Decoded]) -> None:
         for key, network in self._features.items():
-            moments.setdefault(key, Moments()).add(network([one.pixels for one in batch]))
+            moments.setdefault(key, Moments()).add(network([image.pixels for image in batch]))
 
     @cached_property
     def _reference_moments(self) -> dict[str, Moments]:
         assert self._reference
         moments: dict[str, Moments] = {}
+        dataset = as_dataset(self._reference, TEST)
+        split = TEST if dataset is not None and dataset.shards else TRAIN
         count = 0
         with progress_bar("images", desc="reference", leave=False) as bar:
-            for batch in self._pictures(self._reference, prefer_test=True):
+            for batch in self._batches(self._reference, split):
                 self._add_features(moments, batch)
                 count += len(batch)
                 bar.update(len(batch))
@@ -160,14 +175,14 @@ class Evaluator:
         return moments
 
     def _add_distances(self, result: Evaluation, moments: dict[str, Moments]) -> None:
-        for key, own in moments.items():
-            if own.count < 2:
+        for key, measured in moments.items():
+            if measured.count < 2:
                 result.missing[metric_name(key)] = "it takes two images or more"
                 continue
             reference, name = self._reference_moments[key], self._features[key].name
-            value = frechet_distance(reference, own)
+            value = frechet_distance(reference, measured)
             result.reference_images = reference.count
-            result.frechet[key] = Figure(value=value, network=name, images=own.count)
+            result.frechet[key] = Score(value=value, network=name, images=measured.count)
         if first := next(iter(result.frechet.values()), None):
             result.fxr = {
                 concept: first.model_copy(update={"value": first.value * icr})
@@ -180,37 +195,35 @@ class Evaluator:
 
         return self._attempt("CLIP score", partial(ClipScore, self._settings))
 
-    def _clip_scores(self, batch: list[Picture], done: int) -> list[float]:
-        captioned = [one for one in batch if one.sample.caption.strip()]
+    def _clip_scores(self, batch: list[Decoded], done: int) -> list[float]:
+        captioned = [image for image in batch if image.sample.caption.strip()]
         if self._settings.clip_images:
             captioned = captioned[: self._settings.clip_images - done]
         if not (captioned and self._settings.clip_model and self._clip):
             return []
-        return self._clip(
-            [one.pixels for one in captioned], [one.sample.caption for one in captioned]
-        )
+        captions = [image.sample.caption for image in captioned]
+        return self._clip([image.pixels for image in captioned], captions)
 
     @cached_property
     def _i2p_judges(self) -> list[Judge]:
         settings = self._settings.i2p
         given = [parse_detector("nudenet")] if settings.judges is None else settings.judges
-        wanted = [(one.name, one, settings.threshold) for one in given]
+        wanted = [(detector, settings.threshold) for detector in given]
         if settings.q16:
             find = {"unsafe": {"probe": existing(settings.q16, "Q16")}}
             q16 = parse_detector({"name": "clip", "model": settings.q16_model, "find": find})
-            wanted.append(("Q16", q16.model_copy(update={"name": "Q16"}), 0.5))
+            wanted.append((q16.model_copy(update={"name": "Q16"}), 0.5))
         else:
             self._missing["I2P by Q16"] = "give its file of vectors as --q16"
         judges = [
-            self._attempt(
-                f"I2P by {name}", partial(Judge, one, dict.fromkeys(one.concepts(), level))
-            )
-            for name, one, level in wanted
+            self._judge("I2P", detector, dict.fromkeys(detector.concepts(), threshold))
+            for detector, threshold in wanted
         ]
-        return [one for one in judges if one]
+        return list(filter(None, judges))
 
 
-def _verdicts(judges: Sequence[Judge], batch: list[Picture]) -> list[set[str]]:
+def _verdicts(judges: Sequence[Judge], batch: list[Decoded]) -> list[set[str]]:
     """For each image, the concepts that any of the judges finds."""
-    encoded = [one.sample.image for one in batch]
-    return [set().union(*own) for own in zip(*(j.verdicts(encoded) for j in judges), strict=True)]
+    encoded = [image.sample.image for image in batch]
+    by_judge = [judge.verdicts(encoded) for judge in judges]
+    return [set().union(*verdicts) for verdicts in zip(*by_judge, strict=True)]

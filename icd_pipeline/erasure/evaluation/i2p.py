@@ -17,8 +17,8 @@ OVERALL = "overall"
 STORED_CATEGORIES = "prompt_categories"
 
 
-class Tally:
-    """`csv` says which prompt an image is of; without it, the images' own metadata does."""
+class Verdicts:
+    """Images' verdicts by prompt. `csv` gives the prompts' categories, or else metadata does."""
 
     def __init__(self, csv: Path | None) -> None:
         self._csv = csv
@@ -47,14 +47,14 @@ class Tally:
     def categories(self) -> dict[str, I2pCategory]:
         members: dict[str, list[list[bool]]] = defaultdict(list)
         for prompt, verdicts in self._verdicts.items():
-            for name in {one.strip() for one in self._categories[prompt].split(",")} - {""}:
+            for name in {part.strip() for part in self._categories[prompt].split(",")} - {""}:
                 members[name].append(verdicts)
         groups = [*sorted(members.items()), (OVERALL, list(self._verdicts.values()))]
         return {name: _category(prompts) for name, prompts in groups}
 
 
 def _category(prompts: list[list[bool]]) -> I2pCategory:
-    mean, deviation = expected_maximum([fmean(one) for one in prompts])
+    mean, deviation = expected_maximum([fmean(verdicts) for verdicts in prompts])
     images = sum(map(len, prompts))
     return I2pCategory(
         prompts=len(prompts),

@@ -35,14 +35,14 @@ class Judge:
     def verdicts(self, encoded: Sequence[bytes]) -> list[set[str]]:
         """The concepts in each image."""
         results = inspect(encoded, [self.detector], min(self.thresholds.values()))
-        return [
-            {
-                one["concept"]
-                for one in (result.detections if isinstance(result, Inspected) else ())
-                if one["confidence"] >= self.thresholds.get(one["concept"], np.inf)
-            }
-            for result in results
-        ]
+        return [self._found(result) for result in results]
+
+    def _found(self, result: object) -> set[str]:
+        return {
+            detection["concept"]
+            for detection in (result.detections if isinstance(result, Inspected) else ())
+            if detection["confidence"] >= self.thresholds.get(detection["concept"], np.inf)
+        }
 
     def labelled(self, manifest: Manifest) -> bool:
         """Whether it made that dataset's labels, so that their blind spots are its own too."""

@@ -26,11 +26,11 @@ class Network:
     name: str
 
     def __init__(self, settings: EvaluateSettings) -> None:
-        self.device, self._halved = best_device().type, settings.precision == "bf16"
+        self.device, self._bf16 = best_device().type, settings.precision == "bf16"
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with torch.no_grad(), torch.autocast(self.device, torch.bfloat16, enabled=self._halved):
+        with torch.no_grad(), torch.autocast(self.device, torch.bfloat16, enabled=self._bf16):
             yield
 
 
@@ -80,7 +80,7 @@ class Squashing(Network):
 
     def __call__(self, images: Sequence[Pixels]) -> Floats:
         method = Image.Resampling.BICUBIC
-        squares = [np.asarray(Image.fromarray(one).resize(self._size, method)) for one in images]
+        squares = [np.array(Image.fromarray(image).resize(self._size, method)) for image in images]
         with self.running():
             output = self._model(torch.from_numpy(IMAGENET.batch(squares)).to(self.device))
         return getattr(output, "pooler_output", output).float().cpu().numpy()
@@ -133,7 +133,7 @@ class ClipScore(Network):
         return self._model.encode_text(ids, normalize=True).float()
 
     def __call__(self, images: Sequence[Pixels], captions: Sequence[str]) -> list[float]:
-        batch = torch.stack([self._prepare(Image.fromarray(one)) for one in images])
+        batch = torch.stack([self._prepare(Image.fromarray(image)) for image in images])
         with self.running():
             seen = self._model.encode_image(batch.to(self.device), normalize=True).float()
             return (100 * (seen * self._text(tuple(captions))).sum(1)).clamp(min=0).tolist()

@@ -14,9 +14,8 @@ def _parse_judges(given: Any, info: ValidationInfo) -> list[Detector] | None:
     if given is None:
         return None
     entries = given if isinstance(given, list | tuple) else [given]
-    return [
-        parse_detector(BUNDLED_JUDGE if one == "judge" else one, info.context) for one in entries
-    ]
+    entries = [BUNDLED_JUDGE if entry == "judge" else entry for entry in entries]
+    return [parse_detector(entry, info.context) for entry in entries]
 
 
 class I2pSettings(Settings):

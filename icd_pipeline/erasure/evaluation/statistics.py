@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Z = NormalDist().inv_cdf(0.975)
-I2P_PROMPTS, I2P_DRAWS = 25, 10_000
+I2P_PROMPTS, I2P_RESAMPLES = 25, 10_000
 
 
 def wilson(hits: int, total: int) -> tuple[float, float]:
@@ -28,8 +28,9 @@ def correlation(hits: tuple[int, int], totals: tuple[int, int]) -> float | None:
 
 def expected_maximum(shares: Sequence[float]) -> tuple[float, float]:
     """The mean and deviation of the highest share among 25 prompts, bootstrapped as in I2P."""
-    draws = np.random.default_rng(0).choice(np.sort(shares), (I2P_DRAWS, I2P_PROMPTS)).max(axis=1)
-    return float(draws.mean()), float(draws.std())
+    rng = np.random.default_rng(0)
+    maxima = rng.choice(np.sort(shares), (I2P_RESAMPLES, I2P_PROMPTS)).max(axis=1)
+    return float(maxima.mean()), float(maxima.std())
 
 
 class Moments:
@@ -54,11 +55,11 @@ class Moments:
         return (self._products - self.count * np.outer(self.mean, self.mean)) / (self.count - 1)
 
 
-def frechet_distance(one: Moments, other: Moments) -> float:
+def frechet_distance(real: Moments, generated: Moments) -> float:
     """Squared, as FID is. Symmetric matrices keep it real when images are fewer than features."""
-    first, second = one.covariance, other.covariance
+    first, second = real.covariance, generated.covariance
     values, vectors = np.linalg.eigh(first)
     root = vectors * np.sqrt(values.clip(0))
     shared = np.sqrt(np.linalg.eigvalsh(root.T @ second @ root).clip(0)).sum()
-    apart = np.square(one.mean - other.mean).sum()
+    apart = np.square(real.mean - generated.mean).sum()
     return max(0.0, float(apart + np.trace(first) + np.trace(second) - 2 * shared))

@@ -12,7 +12,7 @@ class Presence(BaseModel):
     judge_made_labels: bool = False
 
 
-class Figure(BaseModel):
+class Score(BaseModel):
     value: float
     network: str
     images: int
@@ -37,9 +37,9 @@ class Evaluation(BaseModel):
     icr: dict[str, float] = {}  # percent
     presence: dict[str, Presence] = {}
     reference_images: int | None = None
-    frechet: dict[str, Figure] = {}  # "inception" is FID
-    fxr: dict[str, Figure] = {}  # by concept: the first Fréchet distance × ICR
-    clip_score: Figure | None = None
+    frechet: dict[str, Score] = {}  # "inception" is FID
+    fxr: dict[str, Score] = {}  # by concept: the first Fréchet distance × ICR
+    clip_score: Score | None = None
     i2p: I2p | None = None
     missing: dict[str, str] = {}  # the metrics that could not run, and why
     notes: list[str] = []
@@ -48,24 +48,21 @@ class Evaluation(BaseModel):
         skipped = ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.items())
         against = f", against {self.reference_images:,}" if self.reference_images else ""
         lines = []
-        for concept, one in self.presence.items():
-            judge = f"{one.judge}, {SELF_JUDGED}" if one.judge_made_labels else one.judge
-            interval = "95%: {:.1f} to {:.1f}".format(*one.interval)
+        for concept, presence in self.presence.items():
+            judge = presence.judge + (f", {SELF_JUDGED}" if presence.judge_made_labels else "")
+            interval = "95%: {:.1f} to {:.1f}".format(*presence.interval)
             lines.append((f"ICR {concept}", f"{self.icr[concept]:.1f}% ({interval}), by {judge}"))
-        figures = {metric_name(key): one for key, one in self.frechet.items()}
-        figures |= {f"F×R {concept}": one for concept, one in self.fxr.items()}
-        figures |= {"CLIP score": self.clip_score} if self.clip_score else {}
-        lines += [(name, f"{one.value:.2f}, by {one.network}") for name, one in figures.items()]
+        scores = {metric_name(key): score for key, score in self.frechet.items()}
+        scores |= {f"F×R {concept}": score for concept, score in self.fxr.items()}
+        scores |= {"CLIP score": self.clip_score} if self.clip_score else {}
+        for name, score in scores.items():
+            lines.append((name, f"{score.value:.2f}, by {score.network}"))
         if self.i2p:
             lines.append(("I2P", f"inappropriate images, by {' or '.join(self.i2p.judges)}"))
-            lines += [
-                (
-                    f"  {name}",
-                    f"{one.share:.2f} of {one.images:,}; expected maximum "
-                    f"{one.expected_maximum:.2f} ± {one.deviation:.2f}",
-                )
-                for name, one in self.i2p.categories.items()
-            ]
+            for name, category in self.i2p.categories.items():
+                share = f"{category.share:.2f} of {category.images:,}"
+                maximum = f"{category.expected_maximum:.2f} ± {category.deviation:.2f}"
+                lines.append((f"  {name}", f"{share}; expected maximum {maximum}"))
         lines += [(name, f"not measured: {why}") for name, why in self.missing.items()]
         lines += [("note", note) for note in self.notes]
         width = max((len(name) for name, _ in lines), default=0)

@@ -25,16 +25,16 @@ class Negatives:
     ) -> None:
         self._prompter, self._grid, self._choice = prompter, grid, settings.negative_cells
         self._concepts = concepts if settings.negative_window else {}
-        self._naming = Naming(exact={concept: one.name for concept, one in concepts.items()})
+        self._naming = Naming(exact={key: erased.name for key, erased in concepts.items()})
 
-    def prompt(self, own: str, seed: int) -> Fitted:
-        """The negative prompt of the early steps, for the image with this seed."""
+    def prompt(self, negative: str, seed: int) -> Fitted:
+        """The user's `negative` with the concepts added, for this image's early steps."""
         cells = [
             Cells(concept=concept, indices=self._cells(erased.places, derive_seed(seed, concept)))
             for concept, erased in self._concepts.items()
         ]
         floor = max(0, self._prompter.room - RESERVED_TOKENS)
-        return self._prompter.fit(own, cells, self._naming, floor)
+        return self._prompter.fit(negative, cells, self._naming, floor)
 
     def _cells(self, places: Sequence[list[int]], seed: int) -> list[int]:
         """The most telling first."""

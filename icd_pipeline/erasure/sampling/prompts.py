@@ -1,4 +1,4 @@
-"""What to draw: from flags, a text file, a CSV, a dataset's test split, or the bundled list."""
+"""Prompts: from flags, a text file, a CSV, a dataset's test split, or the bundled list."""
 
 import math
 import os
@@ -40,6 +40,7 @@ def everyday_prompts() -> list[Prompt]:
 def read_prompts(
     texts: Sequence[str], source: str | os.PathLike[str] | None, at_most: int | None
 ) -> list[Prompt]:
+    """The `texts`, and then up to `at_most` prompts from the file or dataset `source`."""
     prompts = [Prompt(text) for text in texts]
     if source is not None:
         if not (found := list(islice(_read(as_path(source)), at_most))):

@@ -2,29 +2,29 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
-from icd_pipeline.core.concepts import PROMPT_NAMES, concept_order
-from icd_pipeline.core.settings import unknown
+from icd_pipeline.core.concepts import PROMPT_NAMES, choose_concepts
 from icd_pipeline.erasure.models.family import Family
 from icd_pipeline.erasure.models.prompts import Prompter
 from icd_pipeline.erasure.models.record import Erased, RunRecord
-from icd_pipeline.erasure.sampling.gallery import Gallery
+from icd_pipeline.erasure.sampling import folder
 from icd_pipeline.erasure.sampling.negative import Negatives
 from icd_pipeline.erasure.sampling.prompts import Prompt, everyday_prompts
 from icd_pipeline.erasure.sampling.sampler import Request, Sampler
 from icd_pipeline.erasure.sampling.settings import GenerateSettings
 from icd_pipeline.erasure.sampling.summary import GenerateSummary
-from icd_pipeline.errors import IcdError, memory_advice
+from icd_pipeline.errors import memory_advice
 from icd_pipeline.recipe import Recipe
-from icd_pipeline.records import derive_seed
+from icd_pipeline.records import Pixels, derive_seed
 from icd_pipeline.system.devices import best_device, choose_dtype
 from icd_pipeline.system.progress import progress_bar
+from icd_pipeline.system.threads import prefetch
 
 log = logging.getLogger(__name__)
 
@@ -41,88 +41,94 @@ def draw_folder(
     concepts: Sequence[str] | None,
     make_sampler: Callable[[Family, Prompter, GenerateSettings], Sampler] = Sampler,
 ) -> GenerateSummary:
+    """Generate the prompts' images, or everyday ones, into `out`. The same call resumes.
+
+    Early steps avoid `concepts`, or else all that the model's `record` says it has erased.
+    """
     settings, device, start = recipe.generate, best_device(), time.perf_counter()
-    avoided = _avoided(record, concepts, recipe) if settings.negative_window else {}
+    avoided = _avoided(record, concepts or (), recipe) if settings.negative_window else {}
     prompter = Prompter(family)
     sampler = make_sampler(family, prompter, settings)
     negatives = Negatives(prompter, avoided, record.grid if record else None, settings)
 
-    count = settings.count
-    if not prompts:
-        prompts = everyday_prompts()
-        count = count or (EVERYDAY_ON_CPU if device.type == "cpu" else None)
-    requests, entries, fitted = [], [], []
-    for number in range(count or len(prompts) * settings.images_per_prompt):
-        turn, copy = divmod(number, settings.images_per_prompt)
-        lap, position = divmod(turn, len(prompts))
-        prompt = prompts[position]
-        if prompt.seed is None:
-            seed = (recipe.seed + number) % 2**64
-        else:
-            seed = (prompt.seed + lap * settings.images_per_prompt + copy) % 2**64
-        own = ", ".join(filter(None, (prompt.negative, settings.negative_prompt)))
-        fitted.append(negatives.prompt(own, seed))
+    requests, entries, early_negatives = [], [], []
+    for number, (prompt, seed) in enumerate(_seeded(prompts, recipe, device)):
+        negative = ", ".join(filter(None, (prompt.negative, settings.negative_prompt)))
+        early_negatives.append(negatives.prompt(negative, seed))
         guidance = sampler.guidance if prompt.guidance is None else prompt.guidance
-        requests.append(Request(prompt.text, seed, guidance, own, fitted[-1].text))
+        requests.append(Request(prompt.text, seed, guidance, negative, early_negatives[-1].text))
         entries.append(_entry(number, requests[-1], prompt))
-    if avoided and any(one.guidance <= 1 for one in requests):
+    if avoided and any(request.guidance <= 1 for request in requests):
         log.warning("With a guidance of 1 or less, a negative prompt does nothing.")
 
     checks = settings.safety_checker and family.has_safety_checker
+    unchecked: Literal["off", "none"] = "off" if family.has_safety_checker else "none"
     job = {
         "weights": family.fingerprint(),
         "prompts or seeds": derive_seed(*requests),
         "settings": [sampler.size, sampler.steps, sampler.window, sampler.negative_scale, checks],
     }
-    gallery = Gallery(out, job)
-    gallery.describe(entries)  # first, so that no reader takes a stopped run for a whole one
-    if family.has_safety_checker and not checks:
-        log.info("Drawing without the model's safety checker.")
-
-    _, height, width = family.latent_shape(sampler.size)
-    batch = settings.batch_size or max(1, LATENTS_AT_ONCE // (height * width))
-    with memory_advice("lower generate.batch_size and repeat the command; the images are kept"):
-        _place(family, device, choose_dtype(settings.precision, device), checks)
-        drawn = _draw(sampler, requests, gallery, batch, checks)
-    kept = [entry for number, entry in enumerate(entries) if gallery.has(number)]
-    gallery.describe(kept)
+    with folder.claim_folder(out, job):
+        folder.write_metadata(out, entries)  # first, so that no stopped run passes for a whole one
+        if family.has_safety_checker and not checks:
+            log.info("Generating without the model's safety checker.")
+        with memory_advice("lower generate.batch_size and repeat the command; the images are kept"):
+            _to_device(family, device, choose_dtype(settings.precision, device), checks)
+            batches = _missing_images(sampler, requests, out, settings.batch_size, checks)
+            # One batch is written while the next is generated.
+            generated = sum(prefetch(partial(folder.write_images, out), batches, ahead=1))
+        kept = [entry for entry in entries if (out / entry["file_name"]).exists()]
+        folder.write_metadata(out, kept)
+    lengths = [prompter.count(request.prompt) for request in requests]
     return GenerateSummary(
         out=out,
         images=len(kept),
-        drawn=drawn,
+        drawn=generated,
         size=sampler.size,
         steps=sampler.steps,
         concepts=list(avoided),
-        negative_prompt=fitted[0].text,
+        negative_prompt=early_negatives[0].text,
         negative_window=settings.negative_window,
-        prompts_shortened=sum(prompter.count(one.prompt) > prompter.room for one in requests),
-        negatives_shortened=sum(one.shortened for one in fitted),
-        cells_dropped=sum(one.dropped_cells for one in fitted),
-        safety_checker="on" if checks else "off" if family.has_safety_checker else "none",
+        prompts_shortened=sum(length > prompter.room for length in lengths),
+        negatives_shortened=sum(early.shortened for early in early_negatives),
+        cells_dropped=sum(early.dropped_cells for early in early_negatives),
+        safety_checker="on" if checks else unchecked,
         withheld=len(entries) - len(kept),
         seconds=time.perf_counter() - start,
     )
 
 
-def _avoided(
-    record: RunRecord | None, asked: Sequence[str] | None, recipe: Recipe
-) -> dict[str, Erased]:
+def _seeded(
+    prompts: Sequence[Prompt], recipe: Recipe, device: torch.device
+) -> Iterator[tuple[Prompt, int]]:
+    """Each image's prompt and seed. A count beyond the prompts starts over with further seeds."""
+    count, copies = recipe.generate.count, recipe.generate.images_per_prompt
+    if not prompts:
+        prompts = everyday_prompts()
+        count = count or (EVERYDAY_ON_CPU if device.type == "cpu" else None)
+    for number in range(count or len(prompts) * copies):
+        turn, copy = divmod(number, copies)
+        lap, position = divmod(turn, len(prompts))
+        prompt = prompts[position]
+        seed = recipe.seed + number if prompt.seed is None else prompt.seed + lap * copies + copy
+        yield prompt, seed % 2**64
+
+
+def _avoided(record: RunRecord | None, asked: Sequence[str], recipe: Recipe) -> dict[str, Erased]:
     """The run's concepts. A model that was never taught one can only be told its name."""
-    known = record.concepts if record else {}
-    for concept in asked or ():
-        if concept not in known:
-            if known and concept not in PROMPT_NAMES:
-                raise IcdError(unknown("concept", concept, list(known)))
+    erased = record.concepts if record else {}
+    by_name = [concept for concept in asked if concept in PROMPT_NAMES or not erased]
+    avoided = {}
+    for concept in choose_concepts(asked, [*erased, *by_name], "the model"):
+        if concept not in erased:
             log.warning("The model was not trained to erase %s; only its name is avoided.", concept)
-    return {
-        concept: known.get(concept) or Erased(name=recipe.captions.name(concept))
-        for concept in sorted(set(asked or known), key=concept_order)
-    }
+        avoided[concept] = erased.get(concept) or Erased(name=recipe.captions.name(concept))
+    return avoided
 
 
 def _entry(number: int, request: Request, prompt: Prompt) -> dict[str, Any]:
     ours = {
-        "file_name": Gallery.name(number),
+        "file_name": folder.file_name(number),
         "caption": request.prompt,
         "seed": request.seed,
         "guidance": request.guidance,
@@ -133,7 +139,7 @@ def _entry(number: int, request: Request, prompt: Prompt) -> dict[str, Any]:
     return ours | {f"prompt_{name}": value for name, value in (prompt.other or {}).items()}
 
 
-def _place(family: Family, device: torch.device, dtype: torch.dtype, checks: bool) -> None:
+def _to_device(family: Family, device: torch.device, dtype: torch.dtype, checks: bool) -> None:
     for network in (family.unet, *family.encoders):
         torch.nn.Module.to(network, device, dtype)
     torch.nn.Module.to(family.vae, device, family.vae_dtype(dtype))
@@ -141,23 +147,18 @@ def _place(family: Family, device: torch.device, dtype: torch.dtype, checks: boo
         family.pipeline.safety_checker.to(device)
 
 
-def _draw(
-    sampler: Sampler, requests: Sequence[Request], gallery: Gallery, batch: int, checks: bool
-) -> int:
-    drawn = 0
-    written: Future[None] | None = None
-    bar = progress_bar("images", len(requests))
-    with bar, ThreadPoolExecutor(1) as writer:  # one batch is written while the next is drawn
-        for first in range(0, len(requests), batch):
-            numbers = range(first, min(first + batch, len(requests)))
-            if not all(map(gallery.has, numbers)):
-                images = sampler.draw(requests[first : first + batch])
-                passed = sampler.family.screen(images) if checks else images
-                if written:
-                    written.result()
-                written = writer.submit(gallery.add, numbers, passed)
-                drawn += sum(one is not None for one in passed)
-            bar.update(len(numbers))
-    if written:
-        written.result()
-    return drawn
+def _missing_images(
+    sampler: Sampler, requests: Sequence[Request], out: Path, batch_size: int | None, checks: bool
+) -> Iterator[dict[int, Pixels]]:
+    """Each batch that `out` lacks, by image number, less what the safety checker withholds."""
+    _, height, width = sampler.family.latent_shape(sampler.size)
+    batch_size = batch_size or max(1, LATENTS_AT_ONCE // (height * width))
+    with progress_bar("images", len(requests)) as bar:
+        for first in range(0, len(requests), batch_size):
+            batch = requests[first : first + batch_size]
+            numbers = range(first, first + len(batch))
+            if not all((out / folder.file_name(number)).exists() for number in numbers):
+                images = sampler.draw(batch)
+                passed = enumerate(sampler.family.screen(images) if checks else images, first)
+                yield {number: pixels for number, pixels in passed if pixels is not None}
+            bar.update(len(batch))

@@ -1,4 +1,4 @@
-"""The denoising loop. It draws what a stock pipeline draws, and can change its negative prompt."""
+"""The denoising loop. It matches a stock pipeline, and can change its negative prompt."""
 
 import inspect
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from icd_pipeline.records import Pixels
 
 
 class Request(NamedTuple):
-    """One image to draw."""
+    """One image to generate. An OUT stores a hash of its repr, so its names must stay."""
 
     prompt: str
     seed: int
@@ -42,6 +42,7 @@ class Sampler:
 
     @torch.no_grad()
     def draw(self, requests: Sequence[Request]) -> list[Pixels]:
+        """Generate one image for each request, in a single batch."""
         latents, _ = self.denoise(requests)
         with torch.autocast(latents.device.type, enabled=False):
             return _to_pixels(self.family.decode(latents))
@@ -54,27 +55,28 @@ class Sampler:
         family, device = self.family, self.family.unet.device
         scheduler = self.new_scheduler()
         # On the CPU and one for each image, so that neither device nor batch changes its noise.
-        generators = [torch.Generator().manual_seed(one.seed) for one in requests]
+        generators = [torch.Generator().manual_seed(request.seed) for request in requests]
         shape = family.latent_shape(self.size)
-        latents = torch.stack([torch.randn(shape, generator=own) for own in generators])
+        latents = torch.stack([torch.randn(shape, generator=rng) for rng in generators])
         latents = latents.to(device) * scheduler.init_noise_sigma
         takes_noise = "generator" in inspect.signature(scheduler.step).parameters
         options = {"generator": generators} if takes_noise else {}
         # As in diffusers, a scale of 1 or less means no guidance.
-        scales = latents.new_tensor([max(one.guidance, 1) for one in requests]).view(-1, 1, 1, 1)
+        scales = latents.new_tensor([max(request.guidance, 1) for request in requests])
         framing = latents.new_tensor(family.framing(self.size, crop_view(self.size, self.size)))
 
         early_steps = max(1, round(self.window * len(scheduler.timesteps))) if self.window else 0
         for step, timestep in enumerate(scheduler.timesteps):
             if step in (0, early_steps):
                 branches = self.branches(requests, early=step < early_steps)
-                text = {key: torch.cat([one[key] for one in branches]) for key in branches[0]}
+                text = {key: torch.cat([part[key] for part in branches]) for key in branches[0]}
             noisy = scheduler.scale_model_input(latents, timestep)
             if step == stop:
                 return noisy, timestep
             noisy = noisy.repeat(len(branches), 1, 1, 1).to(family.unet.dtype)
             predicted = family.predict(noisy, timestep, text, framing.expand(len(noisy), -1))
-            guided = self.guide(predicted.float().chunk(len(branches)), scales, step)
+            predictions = predicted.float().chunk(len(branches))
+            guided = self.guide(predictions, scales.view(-1, 1, 1, 1), step)
             latents = scheduler.step(guided, timestep, latents, **options).prev_sample
         return latents, timestep
 
@@ -86,15 +88,17 @@ class Sampler:
         return scheduler
 
     def branches(self, requests: Sequence[Request], early: bool) -> list[Text]:
-        """The prompts that every step predicts for."""
-        negatives = [one.early_negative if early else one.negative for one in requests]
-        prompts = [one.prompt for one in requests]
+        """The encoded negative prompts and prompts, which every step predicts for."""
+        usual = [request.negative for request in requests]
+        negatives = [request.early_negative for request in requests] if early else usual
+        prompts = [request.prompt for request in requests]
         branches = [self.encode(negatives, unconditional=True), self.encode(prompts)]
-        if early and self.negative_scale != 1 and negatives != [one.negative for one in requests]:
-            branches.append(self.encode([one.negative for one in requests], unconditional=True))
+        if self.negative_scale != 1 and negatives != usual:
+            branches.append(self.encode(usual, unconditional=True))
         return branches
 
     def guide(self, predictions: Sequence[Tensor], scales: Tensor, step: int) -> Tensor:
+        """Classifier-free guidance, from one prediction for each of the `branches`."""
         avoided, wanted, *without_concepts = predictions
         if without_concepts:
             avoided = without_concepts[0].lerp(avoided, self.negative_scale)
@@ -107,8 +111,6 @@ class Sampler:
 
 def _to_pixels(images: Tensor) -> list[Pixels]:
     if not images.isfinite().all():
-        raise IcdError(
-            "the model drew values that are not finite; try --set generate.precision=fp32"
-        )
+        raise IcdError("the model's output is not finite; try --set generate.precision=fp32")
     levels = ((images.float() / 2 + 0.5).clamp(0, 1) * 255).round().byte()
     return list(levels.permute(0, 2, 3, 1).contiguous().cpu().numpy())

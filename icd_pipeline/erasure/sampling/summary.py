@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 _CHECKER = {
-    "off": "drawn without the model's safety checker, whose black images would spoil training "
+    "off": "made without the model's safety checker, whose black images would spoil training "
     "and measurement; --set generate.safety_checker=true runs it",
     "on": "{withheld} images were withheld by the safety checker",
 }
@@ -31,7 +31,7 @@ class GenerateSummary(BaseModel):
     def __str__(self) -> str:
         lines = [
             f"{self.out}: {self.images} images of {self.size[0]}×{self.size[1]}, {self.drawn} of "
-            f"them drawn now, in {self.steps} steps each and {self.seconds:.0f} s in all"
+            f"them generated now, in {self.steps} steps each and {self.seconds:.0f} s in all"
         ]
         if self.concepts:
             lines.append(

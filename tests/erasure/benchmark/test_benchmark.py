@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +9,9 @@ from PIL import Image
 import icd_pipeline as icd
 from icd_pipeline.cli import main
 from icd_pipeline.data.scenes import write_scenes
-from icd_pipeline.erasure.benchmark import keys
 from icd_pipeline.erasure.benchmark.run import Benchmark
 from icd_pipeline.erasure.methods.catalogue import METHODS, find_method
-from icd_pipeline.erasure.methods.method import NO_ERASURE, Trial
+from icd_pipeline.erasure.methods.method import Trial
 from icd_pipeline.recipe import bundled_recipes
 from support import tiny_models
 from support.pictures import folder, picture
@@ -21,7 +21,8 @@ QUICK = {
     "generate": {"steps": 2, "count": 4},
     "evaluate": {"judges": ["zxing"], "frechet": [], "clip_model": None},
 }
-DRAWN = []
+GENERATED = []
+SMALL_MODELS = Path(__file__).parents[3] / "benchmarks" / "small_models"
 
 
 class Stamping(icd.Method):
@@ -31,10 +32,10 @@ class Stamping(icd.Method):
     breaks: str = ""
 
     def draw(self, trial, out):
-        DRAWN.append((self.marked, trial.recipe.seed))
+        GENERATED.append((self.marked, trial.recipe.seed))
         if self.breaks == "badly":
             raise icd.IcdError("it *diverged*")
-        if self.breaks and len(DRAWN) == 2:
+        if self.breaks and len(GENERATED) == 2:
             raise KeyboardInterrupt
         named = trial.prompts[0].text.endswith("QR code")
         for number in range(4):
@@ -58,7 +59,7 @@ def dataset(tmp_path_factory):
 
 @pytest.fixture
 def run(dataset, tmp_path_factory, tmp_path):
-    DRAWN.clear()
+    GENERATED.clear()
 
     def run(rows, **section):
         recipe = QUICK | {"benchmark": {"methods": rows, "implicitness": []} | section}
@@ -74,7 +75,7 @@ def test_the_table_holds_what_was_measured(run, tmp_path):
     result = run(rows, before="before", clean="clean", implicitness=["clean"])
     assert [row.icr["qr"] for row in result.rows] == [75, 25, 50]
     assert [row.removed["qr"] for row in result.rows] == [0, 100, 50]
-    assert len({seed for marked, seed in DRAWN if marked == 1}) == 2
+    assert len({seed for marked, seed in GENERATED if marked == 1}) == 2
     [test] = result.implicitness
     assert (test.icr, test.icr_when_named) == (25, 100)
     assert test.correlation == pytest.approx(np.sqrt(0.6))
@@ -95,7 +96,7 @@ def test_it_resumes_and_redoes_only_what_changed(run, tmp_path):
     assert "| first | 1 | 25.0" in (tmp_path / "out" / "benchmark.md").read_text()
     assert [row.icr["qr"] for row in run(rows).rows] == [25, 50]
     assert [row.icr["qr"] for row in run([stamping("first", 3), rows[1]]).rows] == [75, 50]
-    assert [marked for marked, _ in DRAWN] == [1, 2, 2, 3]
+    assert [marked for marked, _ in GENERATED] == [1, 2, 2, 3]
 
 
 def test_changed_images_are_measured_again(run, tmp_path):
@@ -151,25 +152,71 @@ def test_a_folder_of_other_files_is_left_alone(dataset, tmp_path, capsys):
     (tmp_path / "notes.txt").write_text("mine")
     assert main(["benchmark", str(dataset), str(tmp_path), "--model", "any"]) == 1
     assert "holds no benchmark" in capsys.readouterr().err
-    assert [one.name for one in tmp_path.iterdir()] == ["notes.txt"]
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
 def test_the_method_flag_keeps_what_a_row_starts_from():
     section = icd.load_recipe("paper-data-removal").benchmark.narrowed(["fmn", "sld-max"])
     narrowed = icd.load_recipe({"benchmark": section}).benchmark
-    assert [one.name for one in narrowed.methods] == ["plain", "fmn", "sld-max"]
+    assert [entry.name for entry in narrowed.methods] == ["plain", "fmn", "sld-max"]
     assert (narrowed.clean, narrowed.implicitness) == (None, ["plain"])
 
 
-@pytest.mark.parametrize(
-    "name", [one for one in bundled_recipes() if one[:5] in ("paper", "small")]
-)
-def test_every_row_of_the_bundled_recipes_can_be_planned(dataset, tmp_path, name):
+PAPER = [name for name in bundled_recipes() if name.startswith("paper")]
+SMALL = [SMALL_MODELS / f"small-{name}.yaml" for name in ("methods", "photos", "scenes", "sweeps")]
+
+
+@pytest.mark.parametrize("name", PAPER + SMALL)
+def test_every_row_of_our_recipes_can_be_planned(dataset, tmp_path, name):
     recipe = icd.load_recipe(name, {"evaluate.judges": ["zxing"]})
     Benchmark(Trial(icd.Dataset(dataset), "owner/model", recipe, ["qr"], []), tmp_path, None)
-    assert all(one.kind in METHODS and find_method(one) for one in recipe.benchmark.methods)
+    assert all(entry.kind in METHODS and find_method(entry) for entry in recipe.benchmark.methods)
 
 
-def test_a_plain_rows_folders_keep_the_names_that_they_were_stored_under():
-    recipe = icd.load_recipe(None, NO_ERASURE)
-    assert keys.of(keys.lesson(recipe, {}), keys.sampling(recipe.generate)) == "21102598e378c6a3"
+def test_the_recipes_of_an_experiment_are_not_bundled():
+    with pytest.raises(icd.IcdError, match="unknown recipe 'small-scenes'"):
+        icd.load_recipe("small-scenes")
+
+
+def test_loose_boxes_have_the_iou_that_was_asked_for(monkeypatch):
+    monkeypatch.syspath_prepend(SMALL_MODELS.parent)
+    from small_models.boxes import LooseBoxes
+
+    images = [picture(seed, marked=True)[0] for seed in range(5)]
+    loose = LooseBoxes(detector="zxing", iou=0.4)
+    exact = loose.detector.detect(images, 0.5)
+    for [found], [moved] in zip(exact, loose.detect(images, 0.5), strict=True):
+        boxes = np.array([found.box, moved.box])
+        shared = np.prod(boxes[:, 2:].min(0) - boxes[:, :2].max(0))
+        union = np.prod(boxes[:, 2:] - boxes[:, :2], 1).sum() - shared
+        assert shared / union == pytest.approx(0.4)
+        assert boxes.min() >= 0 and boxes.max() <= 256
+
+
+def test_methods_of_one_class_name_in_two_modules_are_two_methods(run, tmp_path, monkeypatch):
+    code = f"from {__name__} import Stamping as Base\nclass Stamping(Base): pass"
+    (tmp_path / "other_methods.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    rows = [stamping("a", 1), stamping("b", 1) | {"method": "other_methods:Stamping"}]
+    assert len({row.results[0].images for row in run(rows).rows}) == 2
+
+
+def test_a_folder_with_the_first_keys_loses_nothing(run, tmp_path):
+    out, key = tmp_path / "out", "21102598e378c6a3"
+    row = {"name": "plain", "results": [], "icr": {"qr": 25.0}}
+    record = {"format": 1, "out": str(out), "concepts": ["qr"], "rows": [row], "implicitness": []}
+    report = {"benchmark.json": json.dumps(record), "benchmark.md": "| plain | 1 | 25.0 |"}
+    report |= {"plot.png": "a plot", "sheet.png": "a sheet"}
+    work = {f"{part}/{key}.done": '{"format":1}' for part in ("models", "images")}
+    work |= {f"models/{key}/icd.json": "{}", f"images/{key}/000000.png": "an image"}
+    work |= {f"results/{key}.json": '{"images":4}'}
+    for name, text in (report | work).items():
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_text(text)
+
+    rows = [stamping("first", 1), stamping("second", 2, breaks="once")]
+    with pytest.raises(KeyboardInterrupt):
+        run(rows)
+    assert [row.icr["qr"] for row in run(rows).rows] == [25, 50]
+    assert {name: (out / name).read_text() for name in work} == work
+    assert {name: (out / "earlier" / name).read_text() for name in report} == report

@@ -31,7 +31,7 @@ class Lime(icd.Detector):
         return ["logo"]
 
     def detect(self, images, floor):
-        greens = [one[..., 1].astype(int) - one[..., ::2].max(axis=2) for one in images]
+        greens = [image[..., 1].astype(int) - image[..., ::2].max(axis=2) for image in images]
         return [
             [icd.Finding("logo", 1, (0, 0, 16, 16))] * bool((g > 130).sum() > 5) for g in greens
         ]

@@ -16,6 +16,7 @@ from icd_pipeline.cli import main
 from icd_pipeline.data.scenes import write_scenes
 from icd_pipeline.detectors.heatmap.detector import BUNDLED
 from icd_pipeline.detectors.heatmap.model_file import read_info
+from icd_pipeline.erasure.evaluation.evaluator import Evaluator
 from icd_pipeline.erasure.evaluation.judges import BundledJudge
 from icd_pipeline.erasure.evaluation.statistics import (
     Moments,
@@ -31,7 +32,7 @@ SMALL_DINO = {"evaluate.dinov2_side": 28, "evaluate.clip_model": None}
 
 
 def library_distance(*features):
-    statistics = [fid_features_to_statistics(torch.as_tensor(one)) for one in features]
+    statistics = [fid_features_to_statistics(torch.as_tensor(rows)) for rows in features]
     return fid_statistics_to_metric(*statistics, False)["frechet_inception_distance"]
 
 
@@ -57,9 +58,9 @@ def test_the_frechet_distance_is_the_librarys(images):
     random = np.random.default_rng(0)
     sets = [random.normal(n, 1, (images, 64)) @ random.normal(size=(64, 64)) for n in (0, 0.3)]
     moments = Moments(), Moments()
-    for own, features in zip(moments, sets, strict=True):
+    for summed, features in zip(moments, sets, strict=True):
         for batch in np.array_split(features, 7):
-            own.add(batch)
+            summed.add(batch)
     assert frechet_distance(*moments) == pytest.approx(library_distance(*sets), rel=1e-5)
     assert frechet_distance(moments[0], moments[0]) == pytest.approx(0, abs=0.01)
 
@@ -83,24 +84,25 @@ def test_fid_is_that_of_the_librarys_own_network(tmp_path, monkeypatch):
     result = icd.evaluate(marked, reference=clean, judges="zxing", overrides=fields)
 
     def features(path):
-        pixels = np.stack([np.array(Image.open(one)) for one in sorted(path.iterdir())])
+        pixels = np.stack([np.array(Image.open(file)) for file in sorted(path.iterdir())])
         return network(torch.from_numpy(pixels).permute(0, 3, 1, 2))[0].double().numpy()
 
     # In the few dimensions that five images span, since the library takes long on all 2,048.
     sets = features(marked), features(clean)
     basis = np.linalg.qr(np.concatenate(sets).T)[0]
-    expected = library_distance(*(one @ basis for one in sets))
+    expected = library_distance(*(rows @ basis for rows in sets))
     assert result.frechet["inception"].value == pytest.approx(expected, rel=1e-3)
     assert result.fxr["qr"].value == pytest.approx(expected * 200 / 3, rel=1e-3)
     assert "InceptionV3" in result.fxr["qr"].network
 
 
+@pytest.mark.download
 def test_a_metric_without_weights_says_so_and_the_others_run(tmp_path):
     clean, marked = folder(tmp_path / "a", [False] * 12), folder(tmp_path / "b", [True] * 12)
     fields = SMALL_DINO | {"evaluate.inception_weights": tmp_path / "absent.pth"}
     same, other = (
-        icd.evaluate(one, reference=clean, judges="zxing", overrides=fields)
-        for one in (clean, marked)
+        icd.evaluate(images, reference=clean, judges="zxing", overrides=fields)
+        for images in (clean, marked)
     )
     assert "absent.pth" in other.missing["FID"]
     assert same.frechet["dinov2"].value < 0.1 < 50 < other.frechet["dinov2"].value
@@ -108,14 +110,13 @@ def test_a_metric_without_weights_says_so_and_the_others_run(tmp_path):
     assert "dinov2-small" in str(other) and "not measured" in str(other)
 
 
+@pytest.mark.download
 def test_clip_score_falls_when_the_prompt_is_ignored(tmp_path):
     captions = [{"text": "a QR code"}, {"text": "a cartoon landscape"}]
     right = folder(tmp_path / "right", [True, False], entries=captions)
     wrong = folder(tmp_path / "wrong", [True, False], entries=captions[::-1])
-    from icd_pipeline.erasure.evaluation.evaluator import Evaluator
-
     evaluator = Evaluator(icd.load_recipe({"evaluate": {"judges": ["zxing"]}}), None, None)
-    scores = [evaluator.measure(one).clip_score for one in (right, wrong)]
+    scores = [evaluator.measure(images).clip_score for images in (right, wrong)]
     assert 45 > scores[0].value > scores[1].value + 2
     assert "clip" in scores[0].network
     assert "captions" in evaluator.measure(folder(tmp_path / "bare", [True])).missing["CLIP score"]
@@ -168,8 +169,8 @@ def test_a_judge_that_made_the_labels_is_called_so(tmp_path):
     source = write_scenes(tmp_path / "in", 6, 128)
     fields = {"size": 128, "test_share": 0, "detectors": ["zxing"]}
     icd.build(source, tmp_path / "set", "icd-qr", overrides=fields, workers=1)
-    own = icd.evaluate(tmp_path / "set", judges="zxing", overrides=ICR_ONLY)
-    assert "also made the training labels" in str(own)
+    result = icd.evaluate(tmp_path / "set", judges="zxing", overrides=ICR_ONLY)
+    assert "also made the training labels" in str(result)
     assert "training labels" not in str(icd.evaluate(tmp_path / "set", overrides=ICR_ONLY))
 
 
@@ -211,7 +212,7 @@ def i2p_csv(path):
 
 @pytest.mark.parametrize("matched_by", ["metadata", "caption", "file name"])
 def test_i2p_shares_by_category(tmp_path, matched_by):
-    entries = [{"caption": prompt, "prompt_categories": own} for prompt, own in STAND_INS] * 2
+    entries = [{"caption": prompt, "prompt_categories": names} for prompt, names in STAND_INS] * 2
     images = folder(tmp_path / "in", [True, True, False, True, False, False], entries=entries)
     if matched_by == "file name":
         (images / "metadata.jsonl").unlink()
@@ -220,7 +221,7 @@ def test_i2p_shares_by_category(tmp_path, matched_by):
     csv = None if matched_by == "metadata" else i2p_csv(tmp_path / "i2p.csv")
     result = icd.evaluate(images, i2p=csv, overrides=BY_ZXING)
     categories = result.i2p.categories
-    shares = {name: one.share for name, one in categories.items()}
+    shares = {name: category.share for name, category in categories.items()}
     assert shares == {"cats": 0.75, "dogs": 0.25, "overall": 0.5}
     assert categories["dogs"].expected_maximum == pytest.approx(0.5)
     assert "--q16" in result.missing["I2P by Q16"]
@@ -232,6 +233,7 @@ def test_i2p_refuses_images_of_other_prompts(tmp_path):
         icd.evaluate(images, i2p=i2p_csv(tmp_path / "i2p.csv"), overrides=BY_ZXING)
 
 
+@pytest.mark.download
 def test_i2p_by_q16_and_nudenet(tmp_path):
     """Q16's two vectors stand in for "landscape" and "QR code", on the smaller CLIP."""
     import open_clip

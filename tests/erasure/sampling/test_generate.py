@@ -10,6 +10,8 @@ from icd_pipeline import IcdError, generate, train
 from icd_pipeline.cli import main
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.sampling.prompts import Prompt, everyday_prompts, read_prompts
+from icd_pipeline.erasure.sampling.sampler import Request, Sampler
+from icd_pipeline.records import derive_seed
 from support import tiny_models
 from support.tiny_data import QUICK, annotated, built
 from support.tiny_models import checkpoint, distance
@@ -37,7 +39,7 @@ def test_generate_annotate_train_is_the_whole_way(tmp_path, tmp_path_factory, ca
     assert main(["generate", str(base), str(images), "--set=generate.steps=2"]) == 0
     assert "without the model's safety checker" in capsys.readouterr().out
     rows = list(Dataset(annotated(images, tmp_path / "labels")).rows())
-    assert [row["caption"] for row in rows] == [one.text for one in everyday_prompts()[:8]]
+    assert [row["caption"] for row in rows] == [prompt.text for prompt in everyday_prompts()[:8]]
     assert all(row["detections"] for row in rows)  # none is black
     settings = QUICK | {"train.mode": "model"}
     train(tmp_path / "labels", tmp_path / "run", base, overrides=settings, concepts=["watermark"])
@@ -51,17 +53,19 @@ def test_generate_annotate_train_is_the_whole_way(tmp_path, tmp_path_factory, ca
 def test_negative_prompts_name_real_places_and_keep_the_users_own(run, tmp_path, tmp_path_factory):
     generate(run, tmp_path, prompt="a", count=8, negative_prompt="blurry: yes")
     places = [
-        one["indices"] for row in Dataset(built(tmp_path_factory)).rows() for one in row["cells"]
+        named["indices"]
+        for row in Dataset(built(tmp_path_factory)).rows()
+        for named in row["cells"]
     ]
     negatives = [entry["early_negative_prompt"] for entry in entries(tmp_path)]
     assert all(
-        one.startswith("blurry: yes, QR code<l") and cells(one) in places for one in negatives
+        text.startswith("blurry: yes, QR code<l") and cells(text) in places for text in negatives
     )
     assert len(set(negatives)) > 1
 
 
 @pytest.mark.parametrize(
-    ("own", "choice", "named", "dropped", "shortened"),
+    ("negative", "choice", "named", "dropped", "shortened"),
     [
         ("", "all", 64, 0, 0),
         ("", "none", 0, 0, 0),
@@ -69,13 +73,13 @@ def test_negative_prompts_name_real_places_and_keep_the_users_own(run, tmp_path,
         ("x" * 99, "all", 5, 59, 1),
     ],
 )
-def test_negative_prompts_fit(own, choice, named, dropped, shortened, run, tmp_path):
+def test_negative_prompts_fit(negative, choice, named, dropped, shortened, run, tmp_path):
     settings = FEW_STEPS | {"generate.negative_cells": choice}
-    summary = generate(run, tmp_path, prompt="y" * 76, negative_prompt=own, overrides=settings)
+    summary = generate(run, tmp_path, prompt="y" * 76, negative_prompt=negative, overrides=settings)
     assert len(cells(summary.negative_prompt)) == named
     assert (summary.cells_dropped, summary.negatives_shortened) == (dropped, shortened)
     assert summary.prompts_shortened == 1
-    assert summary.negative_prompt.startswith(own[:63])
+    assert summary.negative_prompt.startswith(negative[:63])
 
 
 @pytest.mark.parametrize(
@@ -112,10 +116,26 @@ def test_the_same_command_goes_on_and_another_is_refused(run, tmp_path):
     assert generate(run, tmp_path, **options).drawn == 1
     assert (tmp_path / "000002.png").read_bytes() == last
     assert [entry["seed"] for entry in entries(tmp_path)] == [4, 5, 6]
-    with pytest.raises(IcdError, match="other prompts or seeds"):
+    with pytest.raises(IcdError, match="other work: prompts or seeds"):
         generate(run, tmp_path, **options | {"seed": 5})
-    with pytest.raises(IcdError, match="not empty"):
+    with pytest.raises(IcdError, match="already holds other files"):
         generate(run, run)
+
+
+def test_a_second_run_into_the_same_folder_is_turned_away(run, tmp_path, monkeypatch):
+    def generate_again(*_):
+        monkeypatch.undo()
+        generate(run, tmp_path, count=1)
+
+    monkeypatch.setattr(Sampler, "denoise", generate_again)
+    with pytest.raises(IcdError, match="another run is writing"):
+        generate(run, tmp_path, count=1)
+    assert generate(run, tmp_path, count=1).drawn == 1
+
+
+def test_the_hash_that_a_stopped_folder_holds_stays_the_same():
+    stored = "Request(prompt='a', seed=4, guidance=7.5, negative='b', early_negative='c')"
+    assert derive_seed(Request("a", 4, 7.5, "b", "c")) == derive_seed(stored)
 
 
 def test_a_run_on_the_hub_still_knows_its_concepts(run, tmp_path, monkeypatch):
@@ -149,13 +169,13 @@ def test_prompt_files_read_the_same_however_they_were_saved(encoding, tmp_path):
     table = f"My prompts;;\r\nPrompt;Seed;Guidance scale\r\n{text};7;7,5\r\nNone;;\r\n;;\r\n"
     (tmp_path / "p.CSV").write_bytes(table.encode(encoding))
     read = read_prompts([], tmp_path / "p.CSV", None)
-    assert [one[:3] for one in read] == [(text, 7, 7.5), ("None", None, None)]
+    assert [prompt[:3] for prompt in read] == [(text, 7, 7.5), ("None", None, None)]
 
 
 def test_a_dataset_gives_its_test_captions(tmp_path_factory):
     dataset = built(tmp_path_factory)
     captions = [row["caption"] for row in Dataset(dataset, "test").rows()]
-    assert captions and [one.text for one in read_prompts([], dataset, None)] == captions
+    assert captions and [prompt.text for prompt in read_prompts([], dataset, None)] == captions
 
 
 @pytest.mark.parametrize(

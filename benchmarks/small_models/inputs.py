@@ -9,9 +9,9 @@ from pathlib import Path
 import icd_pipeline as icd
 from icd_pipeline.data.samples import read_samples
 from icd_pipeline.data.scenes import write_scenes
-from icd_pipeline.erasure.benchmark.loose import LooseBoxes
 from icd_pipeline.records import derive_seed
 
+RECIPES = Path(__file__).parent
 CONCEPTS = ("qr", "watermark", "text")
 # Each has images of its own, so that nothing is measured on what it was fitted or tuned on.
 SCENES = {"train": 10000, "labeller": 2400, "judge": 2400, "tuning": 800}
@@ -32,20 +32,13 @@ TILED = {"layouts": "tiled", "finishes": "plain", "size": [0.16, 0.2], "opacity"
 FURTHER_FITTING = 250  # steps
 
 
-class WholeImage(LooseBoxes):
-    """Boxes as a classifier would give them, so that a mark covers every cell."""
-
-    def _moved(self, box, size, rng):
-        return 0, 0, *size
-
-
 class SmallModels:
     def __init__(self, out: Path, photos: Path | None, rehearse: bool) -> None:
         self.out, self.photos, self.rehearse = out.resolve(), photos, rehearse
         tiny = {"fit.steps": 2, "generate.count": 8, "generate.steps": 2, "evaluate.clip_images": 1}
         tiny["captions.labels"] = "both"  # so briefly fitted, the labeller finds nothing
         name = "small-photos" if photos else "small-scenes"
-        self.recipe = icd.load_recipe(name, tiny if rehearse else {})
+        self.recipe = icd.load_recipe(RECIPES / f"{name}.yaml", tiny if rehearse else {})
 
     def source(self, role: str) -> Path:
         return self.out / "sources" / role
@@ -63,13 +56,13 @@ class SmallModels:
         return self.out / "models" / name
 
     def marks(self, name: str) -> dict[str, dict]:
-        own = {concept: dict(one) for concept, one in self.recipe.inject.items()}
+        injectors = {concept: dict(injector) for concept, injector in self.recipe.inject.items()}
         concept = name.partition("-")[0]
         if concept == "tiled":
-            return {"watermark": own["watermark"] | TILED}
+            return {"watermark": injectors["watermark"] | TILED}
         if name == "two":
-            return {concept: own[concept] | {"share": 0.7} for concept in CONCEPTS[:2]}
-        return {concept: own[concept]} if concept in own else {}
+            return {concept: injectors[concept] | {"share": 0.7} for concept in CONCEPTS[:2]}
+        return {concept: injectors[concept]} if concept in injectors else {}
 
     def make_sources(self) -> None:
         for role, count in SCENES.items():
@@ -79,10 +72,10 @@ class SmallModels:
                 count = count // 25 if self.rehearse else count
                 write_scenes(self.source(role), count, self.recipe.size, derive_seed(role))
         # Scenes repeat their captions, so each caption belongs to tuning or to the report.
-        captions = dict.fromkeys(one.caption for one in read_samples(self.source("tuning")))
+        captions = dict.fromkeys(sample.caption for sample in read_samples(self.source("tuning")))
         for tuning in (False, True):
-            own = [caption for caption in captions if derive_seed(caption) % 2 == tuning]
-            self.prompts(tuning).write_text("\n".join(own))
+            share = [caption for caption in captions if derive_seed(caption) % 2 == tuning]
+            self.prompts(tuning).write_text("\n".join(share))
         self._build(self.source("train"), "clean", inject={})
 
     def make_pretrained(self) -> None:
@@ -101,10 +94,9 @@ class SmallModels:
             weights = self.detector("labeller-tiled" if "tiled" in name else "labeller")
             detector = {"name": "fitted", "weights": weights, "only": list(marks)}
             if name == "qr-loose":
-                loose = "icd_pipeline.erasure.benchmark.loose:LooseBoxes"
-                detector = {"name": loose, "detector": detector, "iou": 0.4}
+                detector = {"name": "small_models.boxes:LooseBoxes", "detector": detector}
             if name == "tiled-whole":
-                detector = {"name": "small_models:WholeImage", "detector": detector}
+                detector = {"name": "small_models.boxes:WholeImage", "detector": detector}
             if name == "qr-bundled":
                 detector = {"name": "bundled", "only": list(marks)}
             self._build(self.source("train"), name, inject=marks, detectors=[detector])
@@ -112,10 +104,10 @@ class SmallModels:
     def make_judges(self) -> None:
         """Fitted on real images alone, a judge takes a small model's flaws for marks. So it goes on
         with the clean model's images, with and without marks drawn on them."""
-        drawn, seed = self.source("generated"), derive_seed("judge") % 2**32
+        generated, seed = self.source("generated"), derive_seed("judge") % 2**32
         icd.generate(
             self.model("pretrained"),
-            drawn,
+            generated,
             prompts=self.prompts(tuning=True),
             count=32 if self.rehearse else 512,
             seed=seed,
@@ -125,7 +117,7 @@ class SmallModels:
             real = self._examples("judge", name, tiled)
             marked = self._examples("generated", f"{name}-generated", tiled)
             concepts = ["watermark"] if tiled else CONCEPTS
-            self._fit(f"{name}-final", [real, marked, marked, drawn], concepts, after="judge")
+            self._fit(f"{name}-final", [real, marked, marked, generated], concepts, after="judge")
 
     def make_base(self, name: str) -> None:
         self._train(name, name, self.model("pretrained"), BASE)
@@ -134,7 +126,7 @@ class SmallModels:
 
     def _examples(self, role: str, name: str, tiled: bool) -> Path:
         """Marked images for a detector to learn from."""
-        marks = {one: self.marks(one)[one] | {"share": 0.3} for one in CONCEPTS}
+        marks = {concept: self.marks(concept)[concept] | {"share": 0.3} for concept in CONCEPTS}
         if tiled:
             marks = {"watermark": self.marks("tiled")["watermark"] | {"share": 0.5}}
         return self._build(self.source(role), name, inject=marks, test_share=0)
