@@ -150,8 +150,8 @@ def test_mistakes_are_refused_before_any_work(run, tmp_path, rows, message):
 
 def test_a_folder_of_other_files_is_left_alone(dataset, tmp_path, capsys):
     (tmp_path / "notes.txt").write_text("mine")
-    assert main(["benchmark", str(dataset), str(tmp_path), "--model", "any"]) == 1
-    assert "holds no benchmark" in capsys.readouterr().err
+    assert main(["benchmark", str(dataset), str(tmp_path), "--model", "owner/any"]) == 1
+    assert "already holds other files" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
