@@ -56,21 +56,14 @@ def measure(name: str, data: Path, stamps: Path) -> dict[str, str]:
         if concept not in detector.concepts():
             continue
         clean = figure.endswith("false_alarms")
-        summary = score_detector(
-            source,
-            detectors=[detector],
-            concepts=[concept],
-            recipe="annotate",
-            part=part,
-            clean=clean,
-        )
+        options = {"recipe": "annotate", "part": part, "clean": clean}
+        summary = score_detector(source, detectors=[detector], concepts=[concept], **options)
         value = attrgetter(figure)(summary.scores[0])
         column[title] = f"{value:.1%}" if clean else f"{value:.3f}"
         verdict = "met" if (value <= target if clean else value >= target) else "MISSED"
         against = f", target {target}: {verdict}" if name == "bundled" else ""
-        print(
-            f"{name:8} {title:34} {column[title]:>6} ({summary.images} images{against})", flush=True
-        )
+        counted = f"{summary.images} images{against}"
+        print(f"{name:8} {title:34} {column[title]:>6} ({counted})", flush=True)
     return column
 
 

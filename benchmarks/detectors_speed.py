@@ -33,6 +33,7 @@ from icd_pipeline.system.threads import limited_threads
 PPOCR_TARGET, ANNOTATE_TARGET = 2, 5
 BASELINES = {"rapidocr as it comes": 736, "rapidocr at 512 px": 512}
 GRID = Grid(8, 8)
+ICD = [sys.executable, "-m", "icd_pipeline"]
 
 
 def rapidocr_detector(side: int, cores: int):
@@ -51,11 +52,11 @@ def compare_ppocr(data: Path, cores: int, count: int) -> None:
     adapter = parse_detector("ppocr")
     with limited_threads(cores):
         adapter.detect([np.zeros((64, 64, 3), np.uint8)], 0.5)
-    runners = {"ppocr adapter": lambda image: [one[1:] for one in adapter.detect([image], 0.5)[0]]}
+    runners = {"ppocr adapter": lambda image: [hit[1:] for hit in adapter.detect([image], 0.5)[0]]}
     runners |= {name: rapidocr_detector(side, cores) for name, side in BASELINES.items()}
     for name in ("text-borndigital", "text-scene", "photos-flickr"):
         labelled = read_labelled(data / name, ["text"], part=Part(3, 4), clean=True)
-        seconds, scores, truth = dict.fromkeys(runners, 0.0), {one: [] for one in runners}, []
+        seconds, scores, truth = dict.fromkeys(runners, 0.0), {key: [] for key in runners}, []
         for sample, labels in islice(labelled, count):
             image, _ = decode(sample.image)
             truth.append(cell_truth(labels["text"].boxes, size_of(image), GRID))
@@ -75,7 +76,7 @@ def compare_ppocr(data: Path, cores: int, count: int) -> None:
 def plain_loop(shard: Path, detect_text, count: int) -> float:
     start, done = time.perf_counter(), []
     with tarfile.open(shard) as tar:
-        for member in islice((one for one in tar if one.name.endswith(".jpg")), count):
+        for member in islice((file for file in tar if file.name.endswith(".jpg")), count):
             image = np.array(Image.open(io.BytesIO(tar.extractfile(member).read())).convert("RGB"))
             codes = zxingcpp.read_barcodes(image, zxingcpp.BarcodeFormat.QRCode)
             done.append((codes, detect_text(image)))
@@ -93,9 +94,7 @@ def compare_annotate(data: Path, cores: int, count: int, copies: int) -> None:
         total = copies * len(list((data / "photos-flickr" / "images").iterdir()))
         command = ["annotate", shards, Path(folder, "out"), "--workers", str(cores)]
         start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "icd_pipeline", *command], check=True, stdout=sys.stderr
-        )
+        subprocess.run([*ICD, *command], check=True, stdout=sys.stderr)
         ours = total / (time.perf_counter() - start)
         print(f"icd annotate, {total} images: {ours:.1f} images/s (target {ANNOTATE_TARGET}×)")
         for name, side in BASELINES.items():

@@ -46,9 +46,8 @@ def draw_logo(rng: Random, side: int) -> Image.Image:
             pen.regular_polygon((middle, middle, middle), rng.choice((5, 6, 8)), fill=fill)
         case _:
             spokes = [(math.pi * n / 8, middle * (0.75 if n % 2 else 1)) for n in range(16)]
-            pen.polygon(
-                [(middle + r * math.cos(a), middle + r * math.sin(a)) for a, r in spokes], fill
-            )
+            corners = [(middle + r * math.cos(a), middle + r * math.sin(a)) for a, r in spokes]
+            pen.polygon(corners, fill)
     sign = rng.choice((rng.choice(SIGNS), word(rng)[0].upper()))
     pen.text((middle, middle), sign, "white", font(FONTS[0], side * 0.55), "mm")
     return logo

@@ -1,5 +1,10 @@
-"""Detectors: each a small file behind `Detector`."""
+"""Detectors, which find concepts in images.
 
+To add one, write one file here with a subclass of `Detector`; zxing.py is a short example.
+The file's name is the detector's name in recipes, and it is imported only when a recipe names it.
+"""
+
+import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,15 +14,9 @@ from icd_pipeline.records import Detection, Finding
 from icd_pipeline.system.plugins import find_class
 
 NAMES = {
-    "bundled": "icd_pipeline.detectors.heatmap.detector:BundledDetector",
-    "fitted": "icd_pipeline.detectors.heatmap.detector:FittedDetector",
-    "zxing": "icd_pipeline.detectors.zxing:ZxingDetector",
-    "ppocr": "icd_pipeline.detectors.ppocr:PpOcrDetector",
-    "easyocr": "icd_pipeline.detectors.easyocr:EasyOcrDetector",
-    "yolo": "icd_pipeline.detectors.yolo:YoloDetector",
-    "clip": "icd_pipeline.detectors.clip:ClipDetector",
-    "classifier": "icd_pipeline.detectors.classifier:ClassifierDetector",
-    "nudenet": "icd_pipeline.detectors.nudenet:NudeNetDetector",
+    module.name: f"{__name__}.{module.name}:"
+    for module in pkgutil.iter_modules(__path__)
+    if not module.ispkg and module.name not in ("base", "batch")
 }
 
 
@@ -36,12 +35,7 @@ def parse_detector(given: Any, context: Any = None) -> Detector:
 def as_detections(findings: Sequence[Finding], detector: str, size: Size) -> list[Detection]:
     """Findings as they are stored: whole pixels inside the image, four digits of confidence."""
     return [
-        Detection(
-            concept=concept,
-            detector=detector,
-            confidence=round(float(confidence), 4),
-            box=list(inside),
-        )
-        for concept, confidence, box in findings
-        if (inside := pixel_box([float(edge) for edge in box], size))
+        Detection(concept=concept, detector=detector, confidence=round(float(score), 4), box=[*box])
+        for concept, score, edges in findings
+        if (box := pixel_box([float(edge) for edge in edges], size))
     ]

@@ -47,6 +47,8 @@ class Detector(Settings):
         return []
 
     def versions(self) -> dict[str, str]:
+        """The versions of its `packages`, for the manifest."""
+        self.files()  # which says so, if one of them is an extra that is not installed
         return {package: version(package) for package in self.packages}
 
     def __getstate__(self) -> dict[Any, Any]:

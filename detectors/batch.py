@@ -1,4 +1,4 @@
-"""Run detectors over encoded images, and give what they find in each image's own pixels."""
+"""Run detectors over encoded images, and give what they find in each image's found pixels."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -23,6 +23,7 @@ class Inspected(NamedTuple):
 def inspect(
     encoded: Sequence[bytes], detectors: Sequence[Detector], floor: float
 ) -> list[Inspected | BadSample]:
+    """For each encoded image, all detections of at least `floor`, or why it cannot be read."""
     batch = _Batch(encoded, max((detector.longest_side() for detector in detectors), default=16))
     if not detectors:
         batch.decode(range(len(encoded)))
@@ -32,13 +33,13 @@ def inspect(
             nullcontext() if detector.thread_safe else _ONE_AT_A_TIME,
             memory_advice("try fewer --workers"),
         ):
-            found = batch.find(detector, floor)
-        for index, findings in found.items():
+            by_image = batch.find(detector, floor)
+        for index, findings in by_image.items():
             sure = [finding for finding in findings if finding[1] >= floor]
             detections[index] += as_detections(sure, detector.name, batch.sizes[index])
     return [
-        batch.faults.get(index) or Inspected(batch.sizes[index], _capped(own))
-        for index, own in enumerate(detections)
+        batch.faults.get(index) or Inspected(batch.sizes[index], _capped(found))
+        for index, found in enumerate(detections)
     ]
 
 
@@ -83,16 +84,11 @@ class _Batch:
 def _capped(detections: list[Detection]) -> list[Detection]:
     if len(detections) <= MAX_DETECTIONS:
         return detections
-    return sorted(detections, key=lambda one: -one["confidence"])[:MAX_DETECTIONS]
+    return sorted(detections, key=lambda detection: -detection["confidence"])[:MAX_DETECTIONS]
 
 
 def _decode_within(data: bytes, longest: int) -> tuple[Pixels, Size]:
     """No larger than the detectors can use, which also bounds a batch's memory."""
     pixels, size = images.decode(data, at_least=longest)
     scale = longest / max(images.size_of(pixels))
-    if scale < 0.5:
-        width, height = images.size_of(pixels)
-        pixels = images.resize(
-            pixels, (max(1, round(width * scale)), max(1, round(height * scale)))
-        )
-    return pixels, size
+    return images.rescale(pixels, scale) if scale < 0.5 else pixels, size

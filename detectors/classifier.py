@@ -81,7 +81,7 @@ class ClassifierDetector(Detector):
 
         def judge(batch: "Tensor") -> dict[str, "Tensor"]:
             logits = network.logits(batch)
-            return {concept: _log_odds(logits, own, multi_label) for concept, own in groups.items()}
+            return {name: _log_odds(logits, group, multi_label) for name, group in groups.items()}
 
         with loading(f"the classifier {self.model}"):  # its first run shows a `side` that is wrong
             return Locator(network.module, judge, self.side or network.side, network.normalisation)
@@ -97,17 +97,16 @@ class ClassifierDetector(Detector):
             module = _timm_module(name, self.weights)
             data = timm.data.resolve_model_data_config(module)
             normalisation = Normalisation(data["mean"], data["std"])
-            return Network(
-                module, module, _timm_names(module), data["input_size"][1], normalisation
-            )
+            side = data["input_size"][1]
+            return Network(module, module, _timm_names(module), side, normalisation)
         return _transformers_network(name)
 
 
-def _log_odds(logits: "Tensor", own: list[int], multi_label: bool) -> "Tensor":
-    others = sorted(set(range(logits.shape[1])) - set(own))
+def _log_odds(logits: "Tensor", classes: list[int], multi_label: bool) -> "Tensor":
+    others = sorted(set(range(logits.shape[1])) - set(classes))
     if multi_label or not others:
-        return logits[:, own].amax(1)
-    return logits[:, own].logsumexp(1) - logits[:, others].logsumexp(1)
+        return logits[:, classes].amax(1)
+    return logits[:, classes].logsumexp(1) - logits[:, others].logsumexp(1)
 
 
 def _timm_module(name: str, weights: Path | None) -> Any:
@@ -167,14 +166,14 @@ def _transformers_network(name: str) -> Network:
         raise ValueError(f"it is not a trained classifier: it has no {min(missing)}")
     processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     side = processor(torch.zeros(3, 64, 64, dtype=torch.uint8))["pixel_values"][0].shape[-1]
-    plain = Normalisation([0] * 3, [1] * 3)
+    normalisation = Normalisation([0] * 3, [1] * 3)
+    if processor.do_normalize:
+        normalisation = Normalisation(processor.image_mean, processor.image_std)
     return Network(
         module,
         lambda batch: module(pixel_values=batch).logits,
         [module.config.id2label[index] for index in range(module.config.num_labels)],
         side,
-        Normalisation(processor.image_mean, processor.image_std)
-        if processor.do_normalize
-        else plain,
+        normalisation,
         multi_label=module.config.problem_type == "multi_label_classification",
     )

@@ -83,9 +83,9 @@ class ClipDetector(Detector):
         return list(self.find)
 
     def files(self) -> list[Path]:
-        probes = [existing(one.probe, self.name) for one in self.find.values() if one.probe]
-        own = Path(self.pretrained or "")
-        return [own, *probes] if own.is_file() else probes
+        probes = [existing(c.probe, self.name) for c in self.find.values() if c.probe]
+        weights = Path(self.pretrained or "")
+        return [weights, *probes] if weights.is_file() else probes
 
     def longest_side(self) -> int:
         return 512
@@ -112,25 +112,25 @@ class ClipDetector(Detector):
             return clip.encode_text(tokenize(prompts), normalize=True) * clip.logit_scale.exp()
 
         sides = {}
-        for concept, one in self.find.items():
-            if one.probe:
-                pro, contra, bias = _probe(one.probe)
+        for concept, contrast in self.find.items():
+            if contrast.probe:
+                pro, contra, bias = _probe(contrast.probe)
             else:
-                pro, contra, bias = embed(one.prompts), embed(one.against), PROMPT_BIAS
-            bias = bias if one.bias is None else one.bias
-            sides[concept] = pro.to(best_device().type), contra.to(best_device().type), bias
+                pro, contra, bias = embed(contrast.prompts), embed(contrast.against), PROMPT_BIAS
+            bias = bias if contrast.bias is None else contrast.bias
+            sides[concept] = pro.to(best_device()), contra.to(best_device()), bias
         visual = clip.visual  # the text model has done its work, and is let go
 
         def judge(batch: "Tensor") -> dict[str, "Tensor"]:
             output = visual(batch)
-            seen = normalize(output[0] if isinstance(output, tuple) else output)
-            if any(pro.shape[1] != seen.shape[1] for pro, _, _ in sides.values()):
+            image = normalize(output[0] if isinstance(output, tuple) else output)
+            if any(pro.shape[1] != image.shape[1] for pro, _, _ in sides.values()):
                 raise IcdError(
                     f"a probe was made for another model: {self.model} has embeddings of "
-                    f"{seen.shape[1]} numbers. Q16's needs ViT-L/14, with 768"
+                    f"{image.shape[1]} numbers. Q16's needs ViT-L/14, with 768"
                 )
             return {
-                concept: (seen @ pro.T).logsumexp(1) - (seen @ contra.T).logsumexp(1) + bias
+                concept: (image @ pro.T).logsumexp(1) - (image @ contra.T).logsumexp(1) + bias
                 for concept, (pro, contra, bias) in sides.items()
             }
 

@@ -4,7 +4,7 @@ import logging
 import math
 import tempfile
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -12,10 +12,9 @@ import numpy as np
 from pydantic import Field
 
 from icd_pipeline.core.geometry import Size
-from icd_pipeline.core.images import size_of
 from icd_pipeline.core.settings import Range, RecipePath
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.common.inputs import IMAGENET, Floats, run_by_size
+from icd_pipeline.detectors.common.inputs import IMAGENET, Floats, detect_by_size
 from icd_pipeline.detectors.common.regions import find_regions, to_image
 from icd_pipeline.detectors.common.runtime import existing, loading
 from icd_pipeline.errors import IcdError
@@ -51,26 +50,21 @@ class EasyOcrDetector(Detector):
         (weights,), network = self.files(), CRAFT()
         with loading(weights):  # not by easyocr's own loader, which unpickles anything
             network.load_state_dict(read_tensors(weights))
-        return network.eval().to(best_device().type, memory_format=torch.channels_last)
+        return network.eval().to(best_device(), memory_format=torch.channels_last)
 
     def longest_side(self) -> int:
         return 2 * self.side[1]
 
     def detect(self, images: Sequence[Pixels], floor: float) -> list[list[Finding]]:
-        found = {
-            index: _words(maps, size_of(images[index]), floor)
-            for index, maps in run_by_size(
-                self._run, images, self.side, best_device().type != "cpu"
-            )
-        }
-        return [found[index] for index in range(len(images))]
+        on_gpu = best_device().type != "cpu"
+        return detect_by_size(self._run, partial(_words, floor=floor), images, self.side, on_gpu)
 
     def _run(self, images: list[Pixels]) -> Floats:
         import torch
 
-        device, network = best_device().type, self._network
+        device, network = best_device(), self._network
         batch = torch.from_numpy(IMAGENET.batch(images))
-        halved = device == "cpu" and has_fast_bf16(best_device())
+        halved = device.type == "cpu" and has_fast_bf16(device)
         with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=halved):
             maps, _ = network(batch.to(device, memory_format=torch.channels_last))
         return maps.float().cpu().numpy()

@@ -1,4 +1,4 @@
-"""Exposed body parts, by the network in NudeNet's wheel."""
+"""Exposed body parts, by the network in NudeNet's wheel. It is AGPL, and so an extra."""
 
 import ast
 from collections.abc import Sequence
@@ -11,13 +11,18 @@ import numpy as np
 from pydantic import Field
 
 from icd_pipeline.core.geometry import Size
-from icd_pipeline.core.images import resize, size_of
+from icd_pipeline.core.images import rescale, size_of
 from icd_pipeline.core.settings import RecipePath
 from icd_pipeline.detectors.base import Detector
 from icd_pipeline.detectors.common.classes import ClassMap, class_indices
 from icd_pipeline.detectors.common.inputs import Floats, Normalisation
 from icd_pipeline.detectors.common.regions import to_image
-from icd_pipeline.detectors.common.runtime import existing, open_session, package_file
+from icd_pipeline.detectors.common.runtime import (
+    existing,
+    open_session,
+    package_file,
+    require_extra,
+)
 from icd_pipeline.records import Finding, Pixels
 
 # Not faces, covered parts, or the bare feet, armpits, bellies and men's chests of any beach.
@@ -44,6 +49,7 @@ class NudeNetDetector(Detector):
         return list(dict.fromkeys(self.classes.values()))
 
     def files(self) -> list[Path]:
+        require_extra("nudenet", "nudenet")
         if self.weights:
             return [existing(self.weights, self.name)]
         return [package_file("nudenet", "320n.onnx")]
@@ -63,34 +69,30 @@ class NudeNetDetector(Detector):
     def detect(self, images: Sequence[Pixels], floor: float) -> list[list[Finding]]:
         if not images:
             return []
-        scaled = [self._scaled(image) for image in images]
-        squares = [
-            np.pad(one, ((0, self.side - one.shape[0]), (0, self.side - one.shape[1]), (0, 0)))
-            for one in scaled
-        ]
-        # Blue first, as NudeNet's own code feeds it, so that published thresholds carry over.
-        batch = Normalisation([0] * 3, [1] * 3).batch(squares)[:, ::-1]
+        scaled = [rescale(image, self.side / max(size_of(image))) for image in images]
+        squares = np.zeros((len(images), self.side, self.side, 3), np.uint8)
+        for square, image in zip(squares, scaled, strict=True):
+            square[: image.shape[0], : image.shape[1]] = image
+        # Blue first, as NudeNet's classes code feeds it, so that published thresholds carry over.
+        batch = Normalisation([0] * 3, [1] * 3).batch(list(squares))[:, ::-1]
         (outputs,) = self._session.run(None, {self._session.get_inputs()[0].name: batch})
         return [
-            self._findings(output.T, seen, size_of(image), floor)
-            for output, seen, image in zip(outputs, scaled, images, strict=True)
+            self._findings(output.T, small, size_of(image), floor)
+            for output, small, image in zip(outputs, scaled, images, strict=True)
         ]
 
-    def _scaled(self, image: Pixels) -> Pixels:
-        width, height = (max(1, round(n * self.side / max(size_of(image)))) for n in size_of(image))
-        return resize(image, (width, height))
-
-    def _findings(self, anchors: Floats, seen: Pixels, size: Size, floor: float) -> list[Finding]:
+    def _findings(self, anchors: Floats, small: Pixels, size: Size, floor: float) -> list[Finding]:
         """An anchor is a centre, a size and each class's score."""
         scores, best = anchors[:, 4:].max(1), anchors[:, 4:].argmax(1)
         findings = []
-        for concept, own in self._groups.items():
-            chosen = np.isin(best, own) & (scores >= floor)
+        for concept, classes in self._groups.items():
+            chosen = np.isin(best, classes) & (scores >= floor)
             centres, sides = anchors[chosen, :2], anchors[chosen, 2:4]
-            boxes, sure = np.hstack([centres - sides / 2, sides]).tolist(), scores[chosen].tolist()
-            for index in cv2.dnn.NMSBoxes(boxes, sure, 0, MAX_OVERLAP):
+            boxes = np.hstack([centres - sides / 2, sides]).tolist()
+            confidences = scores[chosen].tolist()
+            for index in cv2.dnn.NMSBoxes(boxes, confidences, 0, MAX_OVERLAP):
                 x, y, width, height = boxes[index]
-                box = to_image((x, y, x + width, y + height), seen, size)
+                box = to_image((x, y, x + width, y + height), small, size)
                 if box[0] < box[2] and box[1] < box[3]:  # else it lies in the padding
-                    findings.append(Finding(concept, sure[index], box))
+                    findings.append(Finding(concept, confidences[index], box))
         return findings

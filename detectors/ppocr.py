@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -11,14 +11,14 @@ from PIL import Image, ImageDraw, ImageFont
 from pydantic import Field
 
 from icd_pipeline.core.geometry import Size
-from icd_pipeline.core.images import size_of
 from icd_pipeline.core.settings import Range, RecipePath
 from icd_pipeline.detectors.base import Detector
-from icd_pipeline.detectors.common.inputs import Floats, Normalisation, run_by_size
+from icd_pipeline.detectors.common.inputs import Floats, Normalisation, detect_by_size
 from icd_pipeline.detectors.common.regions import Heat, find_regions, to_image
-from icd_pipeline.detectors.common.runtime import existing, on_gpu, open_session, package_file
+from icd_pipeline.detectors.common.runtime import existing, open_session, package_file
 from icd_pipeline.records import Finding, Pixels
 
+NORMALISATION = Normalisation([0.5] * 3, [0.5] * 3)
 CORE_LEVEL = 0.3
 # The network marks only the core of a line. The box is wider by GROWTH × the core's area over its
 # perimeter, plus PADDING pixels: tighter than rapidocr's, which leaves room for the recogniser.
@@ -50,17 +50,12 @@ class PpOcrDetector(Detector):
         return 2 * self.side[1]
 
     def detect(self, images: Sequence[Pixels], floor: float) -> list[list[Finding]]:
-        found = {
-            index: _lines(heat, size_of(images[index]), floor)
-            for index, heat in run_by_size(self._run, images, self.side, on_gpu(self._session))
-        }
-        return [found[index] for index in range(len(images))]
+        on_gpu = "CUDAExecutionProvider" in self._session.get_providers()
+        return detect_by_size(self._run, partial(_lines, floor=floor), images, self.side, on_gpu)
 
     def _run(self, images: list[Pixels]) -> Floats:
         decoy = _decoy(images[0].shape[1])
-        batch = Normalisation([0.5] * 3, [0.5] * 3).batch(
-            [np.vstack([one, decoy]) for one in images]
-        )
+        batch = NORMALISATION.batch([np.vstack([image, decoy]) for image in images])
         (heat,) = self._session.run(None, {self._session.get_inputs()[0].name: batch[:, ::-1]})
         return heat[:, 0, : -len(decoy)]
 

@@ -4,19 +4,19 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.metadata import packages_distributions, version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 from pydantic import Field
 
+from icd_pipeline.core.geometry import Size
 from icd_pipeline.core.images import resize, shrink_to, size_of
 from icd_pipeline.core.settings import RecipePath
 from icd_pipeline.detectors.base import Detector
 from icd_pipeline.detectors.common.classes import ClassMap, class_indices
 from icd_pipeline.detectors.common.regions import to_image
-from icd_pipeline.detectors.common.runtime import existing, loading
+from icd_pipeline.detectors.common.runtime import existing, loading, require_extra
 from icd_pipeline.errors import IcdError
 from icd_pipeline.records import Finding, Pixels
 from icd_pipeline.system.devices import best_device
@@ -53,8 +53,7 @@ class YoloDetector(Detector):
         return list(dict.fromkeys((self.classes or self._concept_of).values()))
 
     def files(self) -> list[Path]:
-        if find_spec("ultralytics") is None:
-            raise IcdError("the yolo detector needs an extra: pip install 'icd-pipeline[yolo]'")
+        require_extra("yolo", "ultralytics")
         return [existing(self.weights, self.name)]
 
     def versions(self) -> dict[str, str]:
@@ -78,7 +77,7 @@ class YoloDetector(Detector):
         if not self.classes:
             return dict(names)
         groups = class_indices(self.classes, list(names.values()))
-        return {index: concept for concept, own in groups.items() for index in own}
+        return {index: concept for concept, indices in groups.items() for index in indices}
 
     def longest_side(self) -> int:
         return self.side or 1280
@@ -90,23 +89,23 @@ class YoloDetector(Detector):
             return []
         concept_of, threads = self._concept_of, torch.get_num_threads()
         # No side may round to nothing when ultralytics scales a sliver down in its turn.
-        seen = [_at_least(shrink_to(image, self.longest_side()), 32) for image in images]
-        step = len(seen) if self.weights.suffix == ".pt" else 1  # an export may fix the batch
+        scaled = [_at_least(shrink_to(image, self.longest_side()), 32) for image in images]
+        step = len(scaled) if self.weights.suffix == ".pt" else 1  # an export may fix the batch
         results = []
-        for start in range(0, len(seen), step):
+        for start in range(0, len(scaled), step):
             results += self._model.predict(
-                [image[..., ::-1] for image in seen[start : start + step]],  # it takes BGR
+                [image[..., ::-1] for image in scaled[start : start + step]],  # it takes BGR
                 conf=max(floor, 0.001),
                 classes=list(concept_of),
                 rect=False,  # else the padding depends on the rest of the batch
-                device=torch.device(best_device().type),
+                device=best_device(),
                 verbose=False,
                 **({"imgsz": self.side} if self.side else {}),
             )
             torch.set_num_threads(threads)
         return [
-            _findings(result, concept_of, small, image)
-            for result, small, image in zip(results, seen, images, strict=True)
+            _findings(result, concept_of, small, size_of(image))
+            for result, small, image in zip(results, scaled, images, strict=True)
         ]
 
 
@@ -115,13 +114,10 @@ def _at_least(image: Pixels, side: int) -> Pixels:
     return resize(image, (max(width, side), max(height, side)))
 
 
-def _findings(
-    result: Any, concept_of: dict[int, str], seen: Pixels, image: Pixels
-) -> list[Finding]:
+def _findings(result: Any, concept_of: dict[int, str], scaled: Pixels, size: Size) -> list[Finding]:
     found = result.boxes if result.obb is None else result.obb
+    rows = zip(found.cls.tolist(), found.conf.tolist(), found.xyxy.tolist(), strict=True)
     return [
-        Finding(concept_of[int(index)], confidence, to_image(box, seen, size_of(image)))
-        for index, confidence, box in zip(
-            found.cls.tolist(), found.conf.tolist(), found.xyxy.tolist(), strict=True
-        )
+        Finding(concept_of[int(index)], confidence, to_image(box, scaled, size))
+        for index, confidence, box in rows
     ]

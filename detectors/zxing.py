@@ -29,9 +29,9 @@ class ZxingDetector(Detector):
         return self.max_side
 
     def detect(self, images: Sequence[Pixels], floor: float) -> list[list[Finding]]:
-        return [[one for one in self._read(image) if one.confidence >= floor] for image in images]
+        return [self._read(image, floor) for image in images]
 
-    def _read(self, image: Pixels) -> list[Finding]:
+    def _read(self, image: Pixels, floor: float) -> list[Finding]:
         import zxingcpp
 
         grey = cv2.cvtColor(shrink_to(image, self.max_side), cv2.COLOR_RGB2GRAY)
@@ -43,4 +43,4 @@ class ZxingDetector(Detector):
             xs, ys = [corner.x for corner in corners], [corner.y for corner in corners]
             box = to_image((min(xs), min(ys), max(xs), max(ys)), grey, size_of(image))
             findings.append(Finding("qr", DECODED if code.valid else UNREADABLE, box))
-        return findings
+        return [finding for finding in findings if finding.confidence >= floor]

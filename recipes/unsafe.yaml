@@ -1,5 +1,5 @@
 # Marks unsafe content where it is: `icd annotate SOURCE OUT --recipe unsafe`. Nothing is injected.
-# NudeNet's weights come with its package; CLIP's are downloaded on first use.
+# It needs `pip install 'icd-pipeline[nudenet]'` (AGPL). CLIP is downloaded on first use.
 detectors:
   - nudenet # exposed genitals, breasts and buttocks
   - name: clip # the rest, zero-shot; docs/detectors.md shows how to use Q16's probe instead

@@ -1,4 +1,4 @@
-"""A recipe's map from a model's own classes to concepts."""
+"""A recipe's map from a model's found classes to concepts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated
@@ -19,11 +19,11 @@ def class_indices(classes: Mapping[str, str], names: Sequence[str]) -> dict[str,
     synonyms = [[name.lower(), *name.lower().split(", ")] for name in names]
     indices: dict[str, set[int]] = {}
     for given, concept in classes.items():
-        matches = [index for index, own in enumerate(synonyms) if given.lower() in own]
+        matches = [index for index, words in enumerate(synonyms) if given.lower() in words]
         if not matches and given.isdecimal() and int(given) < len(names):
             matches = [int(given)]
         if not matches:
             known = [name.lower() for name in names]
             raise IcdError("in the detector's `classes`: " + unknown("class", given, known)[:400])
         indices.setdefault(concept, set()).update(matches)
-    return {concept: sorted(own) for concept, own in indices.items()}
+    return {concept: sorted(found) for concept, found in indices.items()}

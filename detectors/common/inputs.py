@@ -1,7 +1,7 @@
 """From images of any size to the arrays that a network takes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.core.images import resize, size_of
-from icd_pipeline.records import Pixels
+from icd_pipeline.records import Finding, Pixels
 
 Floats = NDArray[np.float32]
 LONGEST_SIDE = 4096
@@ -47,13 +47,14 @@ def reading_size(size: Size, sides: tuple[int, int], stride: int = 32) -> Size:
     return width, height
 
 
-def run_by_size(
+def detect_by_size(
     run: Callable[[list[Pixels]], Floats],
+    to_findings: Callable[[Floats, Size], list[Finding]],
     images: Sequence[Pixels],
     sides: tuple[int, int],
     on_gpu: bool,
-) -> Iterator[tuple[int, Floats]]:
-    """Each image's index and output, at its reading size.
+) -> list[list[Finding]]:
+    """Run a network on each image at its reading size; `to_findings` gets the output and true size.
 
     Only images of one size share a batch, as padding would make a result depend on its
     neighbours. On a CPU each goes alone, which stays in the cache and is faster.
@@ -61,8 +62,12 @@ def run_by_size(
     groups: dict[Size, list[int]] = {}
     for index, image in enumerate(images):
         groups.setdefault(reading_size(size_of(image), sides), []).append(index)
+    found: list[list[Finding]] = [[] for _ in images]
     for size, indices in groups.items():
         step = max(1, 16 * 512**2 // (size[0] * size[1])) if on_gpu else 1
         for start in range(0, len(indices), step):
             batch = indices[start : start + step]
-            yield from zip(batch, run([resize(images[i], size) for i in batch]), strict=True)
+            outputs = run([resize(images[index], size) for index in batch])
+            for index, output in zip(batch, outputs, strict=True):
+                found[index] = to_findings(output, size_of(images[index]))
+    return found

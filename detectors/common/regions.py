@@ -30,17 +30,16 @@ def find_regions(heat: Heat, level: float) -> list[Region]:
     owners, values = labels[hot].astype(np.intp), heat[hot]
     sums, peaks = np.bincount(owners, values, count), np.full(count, level, heat.dtype)
     np.maximum.at(peaks, owners, values)
+    regions = zip(stats[1:].tolist(), peaks[1:].tolist(), sums[1:].tolist(), strict=True)
     return [
         Region((x, y, x + width, y + height), area, peak, total / area)
-        for (x, y, width, height, area), peak, total in zip(
-            stats[1:].tolist(), peaks[1:].tolist(), sums[1:].tolist(), strict=True
-        )
+        for (x, y, width, height, area), peak, total in regions
     ]
 
 
-def to_image(box: Box, seen: np.ndarray, size: Size) -> Box:
+def to_image(box: Box, scaled: np.ndarray, size: Size) -> Box:
     """A box on a map or a scaled copy of an image, as a box inside the image itself."""
-    rows, columns = seen.shape[:2]
+    rows, columns = scaled.shape[:2]
     x0, y0, x1, y1 = max(box[0], 0), max(box[1], 0), min(box[2], columns), min(box[3], rows)
     width, height = size
     return x0 * width / columns, y0 * height / rows, x1 * width / columns, y1 * height / rows

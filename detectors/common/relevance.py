@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from icd_pipeline.core.images import resize, size_of
 from icd_pipeline.detectors.common.inputs import Normalisation
-from icd_pipeline.detectors.common.regions import relevance_findings
+from icd_pipeline.detectors.common.regions import Heat, relevance_findings
 from icd_pipeline.detectors.common.runtime import with_gradients
 from icd_pipeline.errors import IcdError
 from icd_pipeline.records import Finding, Pixels
@@ -31,25 +31,24 @@ class Locator:
     ) -> None:
         """`judge` calls `network`, on whole images squashed to `side`: a crop loses corners."""
         self.judge, self.side, self.normalisation = judge, side, normalisation
-        self.device = best_device().type
+        self.device = best_device()
         network.eval().requires_grad_(False).to(self.device)
         self.layer = self._last_spatial_layer(network)
 
     def find(self, images: Sequence[Pixels], floor: float, extent: float) -> list[list[Finding]]:
+        """Each image's findings; a box holds the places above `extent` of the peak relevance."""
         found: list[list[Finding]] = [[] for _ in images]
         for start in range(0, len(images), MAX_BATCH):
             verdicts = self._verdicts(images[start : start + MAX_BATCH])
-            for concept, (confidences, maps) in verdicts.items():
-                for index, (confidence, relevance) in enumerate(
-                    zip(confidences.tolist(), maps.numpy(), strict=True), start
-                ):
+            for concept, pairs in verdicts.items():
+                for index, (confidence, relevance) in enumerate(pairs, start):
                     size = size_of(images[index])
-                    boxes = relevance_findings(relevance, concept, confidence, size, extent)
-                    found[index] += [one for one in boxes if one.confidence >= floor]
+                    findings = relevance_findings(relevance, concept, confidence, size, extent)
+                    found[index] += [finding for finding in findings if finding.confidence >= floor]
         return found
 
     @with_gradients()
-    def _verdicts(self, images: Sequence[Pixels]) -> dict[str, tuple[Tensor, Tensor]]:
+    def _verdicts(self, images: Sequence[Pixels]) -> dict[str, list[tuple[float, Heat]]]:
         squares = [resize(image, (self.side, self.side)) for image in images]
         batch = torch.from_numpy(self.normalisation.batch(squares)).to(self.device)
         tapped: list[Tensor] = []
@@ -62,10 +61,10 @@ class Locator:
         with self.layer.register_forward_hook(tap):
             log_odds = self.judge(batch)
         verdicts = {}
-        for concept, own in log_odds.items():
-            (gradient,) = torch.autograd.grad(own.sum(), tapped, retain_graph=True)
+        for concept, odds in log_odds.items():
+            (gradient,) = torch.autograd.grad(odds.sum(), tapped, retain_graph=True)
             maps = _relevance(tapped[0].detach(), gradient)
-            verdicts[concept] = own.detach().sigmoid().cpu(), maps.cpu()
+            verdicts[concept] = list(zip(odds.sigmoid().tolist(), maps.cpu().numpy(), strict=True))
         return verdicts
 
     def _last_spatial_layer(self, network: nn.Module) -> nn.Module:
@@ -78,7 +77,7 @@ class Locator:
 
         # These may hold attention matrices, which are square but are not pictures.
         passed_over = nn.Identity | nn.Dropout | nn.Softmax
-        layers = [one for one in network.modules() if not isinstance(one, passed_over)]
+        layers = [layer for layer in network.modules() if not isinstance(layer, passed_over)]
         hooks = [layer.register_forward_hook(note) for layer in layers]
         noise = torch.randn(1, 3, self.side, self.side, generator=torch.Generator().manual_seed(0))
         verdict = next(iter(self.judge(noise.to(self.device).requires_grad_()).values()))

@@ -36,10 +36,6 @@ def open_session(model: Path | bytes) -> "InferenceSession":
         return onnxruntime.InferenceSession(model, options, providers)
 
 
-def on_gpu(session: "InferenceSession") -> bool:
-    return "CUDAExecutionProvider" in session.get_providers()
-
-
 @contextmanager
 def with_gradients() -> Iterator[None]:
     """Whatever the caller has switched off: weights loaded in inference mode give no maps."""
@@ -62,9 +58,19 @@ def loading(what: object) -> Iterator[None]:
 
 
 def existing(weights: Path, detector: str) -> Path:
+    """The path, or an IcdError that says whose file is missing."""
     if not weights.is_file():
         raise IcdError(f"the {detector} detector's file {weights} does not exist")
     return weights
+
+
+def require_extra(extra: str, package: str) -> None:
+    """Say how to get a package that is an extra, named after its detector, for its licence."""
+    if find_spec(package) is None:
+        raise IcdError(
+            f"the {extra} detector needs {package}, which is not installed by default because "
+            f"it brings AGPL-3.0 terms: pip install 'icd-pipeline[{extra}]'"
+        )
 
 
 def package_file(package: str, pattern: str) -> Path:

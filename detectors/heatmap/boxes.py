@@ -26,11 +26,11 @@ def find_boxes(
     if _confidence(top, calibration) < floor:
         return []
     strong = find_regions(logits, outline)
-    peaked = [(one.peak, box) for one in strong for box in _blob_boxes(logits, one, outline)]
-    weak = [one for one in find_regions(logits, outline - WEAKER) if one.peak < outline]
+    peaked = [(blob.peak, box) for blob in strong for box in _blob_boxes(logits, blob, outline)]
+    weak = [blob for blob in find_regions(logits, outline - WEAKER) if blob.peak < outline]
     if not strong and not weak:  # all that is left is noise, whose height still ranks the image
-        weak = [max(find_regions(logits, top - WEAKER), key=lambda one: one.peak)]
-    peaked += [(one.peak, one.box) for one in weak]
+        weak = [max(find_regions(logits, top - WEAKER), key=lambda blob: blob.peak)]
+    peaked += [(blob.peak, blob.box) for blob in weak]
     return [
         Finding(concept, confidence, _rounded_inwards(to_image(box, logits, size)))
         for peak, box in peaked
@@ -64,12 +64,8 @@ def _pieces(mask: np.ndarray, x: int, y: int, cuts: int) -> list[Box]:
     """Boxes that together cover the mask, whose corner is at (x, y), and little else."""
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     mask, x, y = mask[top : top + height, left : left + width], x + left, y + top
-    if (
-        cuts
-        and mask.mean() < FULL
-        and min(width, height) > 1
-        and max(width, height) >= SMALLEST_CUT
-    ):
+    is_large = min(width, height) > 1 and max(width, height) >= SMALLEST_CUT
+    if cuts and is_large and mask.mean() < FULL:
         (by_row, row), (by_column, column) = _best_cut(mask), _best_cut(mask.T)
         if min(by_row, by_column) < 0.85 * mask.size:
             row, column = (row, 0) if by_row <= by_column else (0, column)

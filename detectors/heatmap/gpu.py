@@ -16,45 +16,43 @@ from icd_pipeline.detectors.heatmap.model_file import ModelInfo, input_size
 from icd_pipeline.detectors.heatmap.network import HeatmapNetwork, read_weights
 from icd_pipeline.records import Pixels
 
-Seen = tuple[Heat, Size]  # an image's maps, and its size
+MapsAndSize = tuple[Heat, Size]  # of one image
 
 
 class GpuNetwork:
-    def __init__(self, path: Path, info: ModelInfo, device: str) -> None:
+    def __init__(self, path: Path, info: ModelInfo, device: torch.device) -> None:
         self.size, self.device = info.size, device
         self.network = HeatmapNetwork(info.backbone, len(info.concepts), pretrained=False)
         with loading(path):
             self.network.load_state_dict(read_weights(path, self.network))
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def see_pixels(self, images: Sequence[Pixels]) -> list[Seen]:
+    def run_pixels(self, images: Sequence[Pixels]) -> list[MapsAndSize]:
         tensors = (torch.tensor(image.copy(), device=self.device) for image in images)
-        return self._see([tensor.permute(2, 0, 1) for tensor in tensors])
+        return self._run([tensor.permute(2, 0, 1) for tensor in tensors])
 
-    def see_jpegs(self, jpegs: Sequence[bytes]) -> list[Seen] | None:
+    def run_jpegs(self, jpegs: Sequence[bytes]) -> list[MapsAndSize] | None:
         """None if the decoder refuses one of them, or they do not fit in the device's memory."""
         encoded = [torch.frombuffer(bytearray(jpeg), dtype=torch.uint8) for jpeg in jpegs]
         try:
-            return self._see(decode_jpeg(encoded, ImageReadMode.RGB, self.device) if jpegs else [])
+            return self._run(decode_jpeg(encoded, ImageReadMode.RGB, self.device) if jpegs else [])
         except RuntimeError:
             return None
 
     @torch.inference_mode()
-    def _see(self, images: list[Tensor]) -> list[Seen]:
+    def _run(self, images: list[Tensor]) -> list[MapsAndSize]:
         sizes = [(image.shape[2], image.shape[1]) for image in images]
-        alike = defaultdict(list)  # padding would make an image's result depend on its batch
+        by_size = defaultdict(list)  # padding would make an image's result depend on its batch
         for index, size in enumerate(sizes):
-            alike[input_size(size, self.size)].append(index)
+            by_size[input_size(size, self.size)].append(index)
         # Every group is queued before the first copy back, which waits for the device.
         queued = [
             self.network(torch.stack([_resized(images[index], size) for index in indices]))
-            for size, indices in alike.items()
+            for size, indices in by_size.items()
         ]
-        maps = {
-            index: one
-            for indices, logits in zip(alike.values(), queued, strict=True)
-            for index, one in zip(indices, logits.contiguous().cpu().numpy(), strict=True)
-        }
+        maps: dict[int, Heat] = {}
+        for indices, logits in zip(by_size.values(), queued, strict=True):
+            maps.update(zip(indices, logits.contiguous().cpu().numpy(), strict=True))
         return [(maps[index], size) for index, size in enumerate(sizes)]
 
 

@@ -38,6 +38,7 @@ class ModelInfo(BaseModel, frozen=True):
 
 
 def read_info(path: Path) -> ModelInfo:
+    """What the file says of itself; IcdError if `icd fit-detector` did not write it."""
     metadata = open_session(path).get_modelmeta().custom_metadata_map
     if METADATA_KEY not in metadata:
         raise IcdError(f"{path} is an ONNX model, but not one that `icd fit-detector` wrote")
@@ -47,9 +48,8 @@ def read_info(path: Path) -> ModelInfo:
 
 def heat_maps(session: Any, image: Pixels, size: int) -> Heat:
     """Concepts × rows × columns of logits, which span the whole image."""
-    return session.run(None, {"pixels": resize(image, input_size(size_of(image), size))[None]})[0][
-        0
-    ]
+    pixels = resize(image, input_size(size_of(image), size))
+    return session.run(None, {"pixels": pixels[None]})[0][0]
 
 
 def zoom(image: Size, size: int) -> float:
@@ -58,5 +58,6 @@ def zoom(image: Size, size: int) -> float:
 
 
 def input_size(image: Size, size: int) -> Size:
+    """The zoomed image's size, rounded to what the network takes."""
     width, height = (max(1, round(side * zoom(image, size) / MULTIPLE)) for side in image)
     return width * MULTIPLE, height * MULTIPLE

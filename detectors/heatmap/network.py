@@ -1,4 +1,4 @@
-"""The fitted detectors' network in torch: for training, and for running one on a GPU."""
+"""The fitted detectors' network in torch: for training, and for running maps on a GPU."""
 
 import logging
 from itertools import pairwise
@@ -47,7 +47,7 @@ class HeatmapNetwork(nn.Module):
 def read_weights(path: Path, network: HeatmapNetwork) -> dict[str, Tensor]:
     """A fitted detector's file holds each parameter under its name in torch."""
     stored = onnx.load_model_from_string(path.read_bytes()).graph.initializer
-    arrays = {one.name: one for one in stored}
+    arrays = {tensor.name: tensor for tensor in stored}
     return {
         name: torch.tensor(onnx.numpy_helper.to_array(arrays[name]))
         for name in network.state_dict()
@@ -69,11 +69,11 @@ def _load_backbone(name: str, pretrained: bool) -> tuple[nn.Module, list[int]]:
         before = backbone(probe)
         _fold_batch_norms(backbone)
         after = backbone(probe)
-    if [one.shape[2:] for one in after] != [(64 // stride, 96 // stride) for stride in STRIDES]:
+    if [maps.shape[2:] for maps in after] != [(64 // stride, 96 // stride) for stride in STRIDES]:
         raise IcdError(f"the backbone {name} gives no feature maps at the strides {STRIDES}")
     if (after[-1] - before[-1]).norm() > 0.01 * before[-1].norm():
         raise IcdError(f"the batch norms of the backbone {name} do not each follow a convolution")
-    return backbone, [one.shape[1] for one in after]
+    return backbone, [maps.shape[1] for maps in after]
 
 
 def _fold_batch_norms(backbone: nn.Module) -> None:

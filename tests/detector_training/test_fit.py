@@ -10,11 +10,12 @@ from PIL import Image, ImageDraw
 from icd_pipeline.cli import main
 from icd_pipeline.commands.annotate import annotate
 from icd_pipeline.commands.build import build
+from icd_pipeline.commands.caption import caption
 from icd_pipeline.commands.fit_detector import fit_detector
 from icd_pipeline.core.geometry import Grid
 from icd_pipeline.data.scenes import draw_scene, write_scenes
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.detector_training.fit.batches import Batches
+from icd_pipeline.detector_training.fit.batches import WindowBatches
 from icd_pipeline.detector_training.fit.calibration import calibrate
 from icd_pipeline.detector_training.fit.examples import (
     SURE,
@@ -24,8 +25,8 @@ from icd_pipeline.detector_training.fit.examples import (
     as_boxes,
     read_examples,
 )
-from icd_pipeline.detector_training.fit.hard_negatives import find_suspects
-from icd_pipeline.detector_training.fit.held_out import Case, tally
+from icd_pipeline.detector_training.fit.hard_negatives import find_hard_negatives
+from icd_pipeline.detector_training.fit.held_out import Case, predict
 from icd_pipeline.detector_training.fit.loss import heatmap_loss
 from icd_pipeline.detector_training.fit.settings import FitSettings, FitSource
 from icd_pipeline.detector_training.fit.weights import starting_network, to_onnx
@@ -83,9 +84,9 @@ def assert_finds_logos(detector, concept, tmp_path):
     rows = write_boxed(tmp_path / "others", 12, seed=99)
     annotate(tmp_path / "others", tmp_path / "notes", {"detectors": [str(detector)]}, workers=1)
     for truth, row in zip(rows, Dataset(tmp_path / "notes").rows(), strict=True):
-        found = [one for one in row["detections"] if one["confidence"] >= 0.5]
-        assert [one["concept"] for one in found] == [concept] * len(truth["boxes"])
-        np.testing.assert_allclose([one["box"] for one in found], truth["boxes"], atol=20)
+        found = [hit for hit in row["detections"] if hit["confidence"] >= 0.5]
+        assert [hit["concept"] for hit in found] == [concept] * len(truth["boxes"])
+        np.testing.assert_allclose([hit["box"] for hit in found], truth["boxes"], atol=20)
 
 
 def test_logos_and_photos_give_a_detector_that_a_recipe_can_name(photos, logos, tmp_path, capsys):
@@ -110,6 +111,7 @@ def test_a_few_dozen_boxed_images_are_enough(tmp_path):
     assert_finds_logos(summary.detector, "seal", tmp_path)
 
 
+@pytest.mark.download
 def test_another_backbone_learns_a_built_dataset_at_a_tiny_size(photos, tmp_path):
     qr = {"size": [0.4, 0.6], "min_module_pixels": 1}
     build(photos, tmp_path / "built", {"size": 64, "inject": {"qr": qr}}, workers=1)
@@ -120,6 +122,41 @@ def test_another_backbone_learns_a_built_dataset_at_a_tiny_size(photos, tmp_path
     assert parse_detector(str(summary.detector)).concepts() == ["qr"]
     assert summary.model.backbone == "resnet18.a1_in1k"
     assert summary.scores[0].cell.f1 > 0.7, summary
+
+
+def test_annotations_teach_what_their_source_does(tmp_path):
+    write_boxed(tmp_path / "boxed", 6, seed=1)
+    annotate(tmp_path / "boxed", tmp_path / "notes", {"detectors": ["zxing"]}, workers=1)
+    options = {"concepts": ["seal"], "overrides": QUICK | {"fit.steps": 2}, "workers": 1}
+    files = [
+        fit_detector(tmp_path / name, tmp_path / f"{name}.onnx", **options).detector.read_bytes()
+        for name in ("boxed", "notes")
+    ]
+    assert files[0] == files[1]
+
+
+def test_corrected_boxes_teach_and_unreviewed_detections_do_not(tmp_path):
+    (tmp_path / "in").mkdir()
+    pixels, _ = marked("qr", (384, 256))
+    for name, picture in enumerate([pixels, pixels[::-1, ::-1], np.zeros_like(pixels)]):
+        Image.fromarray(picture).save(tmp_path / f"in/{name}.png")
+    annotate(tmp_path / "in", tmp_path / "notes", {"detectors": ["bundled"]}, workers=1)
+    options = {"concepts": ["qr"], "overrides": QUICK | {"fit.steps": 2}, "workers": 1}
+    with pytest.raises(IcdError, match=r"nothing shows what 'qr' looks like.*corrected boxes"):
+        fit_detector(tmp_path / "notes", tmp_path / "a.onnx", **options)
+
+    coco = {
+        "images": [{"id": 1, "file_name": next(Dataset(tmp_path / "notes").rows())["key"]}],
+        "categories": [{"id": 1, "name": "qr"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [10, 20, 50, 60]}],
+    }
+    (tmp_path / "labels.json").write_text(json.dumps(coco))
+    caption(tmp_path / "notes", tmp_path / "fixed", labels=tmp_path / "labels.json", workers=1)
+    examples = read_examples(FitSource(path=str(tmp_path / "fixed")), ["qr"], load_recipe())
+    assert [example.boxes["qr"].tolist() for example in examples] == [[[10, 20, 60, 80]], [], []]
+    assert [example.trust["qr"] for example in examples] == [SURE, UNKNOWN, SURE]
+    summary = fit_detector(tmp_path / "fixed", tmp_path / "a.onnx", **options)
+    assert parse_detector(str(summary.detector)).concepts() == ["qr"]
 
 
 def test_the_seed_decides_the_file(photos, logos, tmp_path):
@@ -171,7 +208,7 @@ def test_labels_come_from_metadata_a_file_of_boxes_and_teachers(tmp_path):
     source = FitSource(path=str(tmp_path / "boxed"), concept="seal", boxes=tmp_path / "boxes.json")
     recipe = load_recipe({"fit": {"size": 128, "teachers": ["zxing"]}})
     examples = read_examples(source, ["qr", "seal"], recipe)
-    assert "".join(one.role[0] for one in examples) == "tcttttst"
+    assert "".join(example.role[0] for example in examples) == "tcttttst"
     assert examples[0].pixels.shape == (105, 157, 3)
     np.testing.assert_allclose(examples[0].boxes["seal"], [[0, 0, 78.5, 52.5]], atol=0.01)
     np.testing.assert_allclose(examples[1].boxes["seal"] * 288 / 157, rows[1]["boxes"], atol=1)
@@ -185,7 +222,7 @@ def test_targets_follow_the_pixels_through_every_augmentation():
         np.random.default_rng(0).choice([0, 255], (15, 35, 1)).repeat(4, 0).repeat(4, 1)
     )
     example = Example(pixels, "train", {"x": as_boxes([(120, 100, 260, 160)])}, {"x": SURE})
-    batches = Batches([[example]], {}, FitSettings(sources=["x"], size=848), seed=0)
+    batches = WindowBatches([[example]], {}, FitSettings(sources=["x"], size=848), seed=0)
     for step in range(8):
         for window, [target], _ in zip(*batches[step], strict=True):
             grey = window[..., 1].astype(int)
@@ -218,9 +255,10 @@ def test_calibration_keeps_false_alarms_within_the_limit(limit, flagged):
     clean = [case(peak, []) for peak in np.linspace(1, 5, 20)]
     boxed = [case(peak, [(16, 16, 32, 32)]) for peak in np.linspace(1, 8, 20)]
     calibration = calibrate({"clean": clean, "marked": boxed}, "x", limit, Grid(8, 8))
-    assert tally(clean, "x", calibration, Grid(8, 8)).score(0).image.false_alarms == flagged / 20
+    assert predict(clean, "x", calibration, Grid(8, 8)).score(0).image.false_alarms == flagged / 20
 
 
+@pytest.mark.download
 def test_folding_batch_norms_changes_no_feature():
     name = "resnet18.a1_in1k"
     images = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
@@ -246,13 +284,13 @@ def test_the_bundled_recipe_trains_on_no_scoring_image():
     assert {source.score_every for source in load_recipe("bundled-detector").fit.sources} == {4}
 
 
-def test_only_unlabelled_finds_are_suspects():
+def test_only_unlabelled_finds_are_hard_negatives():
     pixels, labelled = marked("qr", (384, 256))
     network, _ = starting_network(FitSettings(), ["qr"])
 
-    def suspects(boxes, trust):
+    def hard_negatives(boxes, trust):
         example = Example(pixels, "train", {"qr": as_boxes(boxes)}, {"qr": trust})
-        return [one.box for one in find_suspects(network, [example], 384, Random(0))]
+        return [hard.box for hard in find_hard_negatives(network, [example], 384, Random(0), 1)]
 
-    np.testing.assert_allclose(suspects([], SURE), [labelled], atol=10)
-    assert suspects([labelled], SURE) == suspects([], UNKNOWN) == []
+    np.testing.assert_allclose(hard_negatives([], SURE), [labelled], atol=10)
+    assert hard_negatives([labelled], SURE) == hard_negatives([], UNKNOWN) == []

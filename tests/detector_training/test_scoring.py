@@ -11,9 +11,13 @@ from PIL import Image
 from sklearn import metrics as reference
 
 from icd_pipeline.cli import main
+from icd_pipeline.commands.annotate import annotate
 from icd_pipeline.commands.build import build
+from icd_pipeline.commands.caption import caption
 from icd_pipeline.commands.score_detector import score_detector
 from icd_pipeline.core.geometry import Grid
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.detector_training.score.labelled import read_labelled
 from icd_pipeline.detector_training.score.metrics import cell_scores, precision_recall, rates
 from icd_pipeline.detectors import Detector
 from icd_pipeline.errors import IcdError
@@ -70,8 +74,8 @@ class TopLeft(Detector):
     def detect(self, images, floor):
         return [
             [
-                Finding(one, image.mean() / 255, (0, 0, image.shape[1] / 2, image.shape[0] / 2))
-                for one in self.finds
+                Finding(name, image.mean() / 255, (0, 0, image.shape[1] / 2, image.shape[0] / 2))
+                for name in self.finds
             ]
             for image in images
         ]
@@ -99,7 +103,7 @@ def folder(path, *rows):
 )
 def test_boxes_in_every_form(tmp_path, written):
     rows = [(255, [[0, 0, 40, 10]]), (51, [[70, 35, 80, 40]]), (204, []), (0, [])]
-    source = folder(tmp_path / "in", *[(grey, {"boxes": written(own)}) for grey, own in rows])
+    source = folder(tmp_path / "in", *[(grey, {"boxes": written(boxes)}) for grey, boxes in rows])
     (score,) = score_detector(source, detectors=[TopLeft()]).scores
     # 16 cells are flagged in each bright image; 8 of the first one's are right, and 1 is missed.
     assert (score.cell.precision, score.cell.recall) == (8 / 32, 8 / 9)
@@ -156,6 +160,73 @@ def test_the_command_scores_injected_truth_and_plots(tmp_path, capsys):
     assert (np.array(Image.open(summary["plot"]).convert("RGB")) == (31, 119, 180)).all(2).any()
 
 
+def annotated(source, out):
+    annotate(source, out, {"detectors": [TopLeft(name=f"{__name__}:TopLeft")]}, workers=1)
+    return out
+
+
+def corrected(dataset, out, boxes):
+    """`boxes` are the logos in the dataset's first images, as COCO's [x, y, width, height]."""
+    keys = [row["key"] for row in Dataset(dataset).rows()]
+    coco = {
+        "images": [{"id": n, "file_name": keys[n]} for n in range(len(boxes))],
+        "categories": [{"id": 1, "name": "logo"}],
+        "annotations": [
+            {"image_id": n, "category_id": 1, "bbox": box}
+            for n in range(len(boxes))
+            for box in boxes[n]
+        ],
+    }
+    out.with_suffix(".json").write_text(json.dumps(coco))
+    caption(dataset, out, labels=out.with_suffix(".json"), workers=1)
+    return out
+
+
+def labels_of(source, concept="logo"):
+    return [labels.get(concept) for _, labels in read_labelled(source, [concept])]
+
+
+def test_annotations_are_scored_against_their_sources_labels(tmp_path):
+    rows = (255, {"boxes": [[0, 0, 40, 10]]}), (204, {"logo": False}), (230, {})
+    notes = annotated(folder(tmp_path / "in", *rows), tmp_path / "notes")
+    summary = score_detector(notes, detectors=[TopLeft()])
+    assert (summary.images, summary.skipped) == (2, {"unlabelled": 1})
+    assert (summary.scores[0].cell.precision, summary.scores[0].cell.recall) == (8 / 32, 1)
+
+
+def test_a_detector_is_scored_against_corrections_and_not_its_own_output(tmp_path):
+    notes = annotated(folder(tmp_path / "in", (255, {}), (230, {}), (204, {})), tmp_path / "notes")
+    with pytest.raises(IcdError, match="a detector's own output, which is not truth"):
+        score_detector(notes, detectors=[TopLeft()])
+
+    kept, drawn = [0, 0, 40, 20], [70, 35, 10, 5]
+    fixed = corrected(notes, tmp_path / "fixed", [[kept, drawn], [drawn]])
+    summary = score_detector(fixed, detectors=[TopLeft()])
+    assert (summary.images, summary.skipped) == (2, {"unlabelled": 1})
+    assert (summary.scores[0].cell.precision, summary.scores[0].cell.recall) == (16 / 32, 16 / 18)
+    assert labels_of(fixed, "qr") == [None] * 3  # nobody was asked about it
+    # After another run, nothing tells the boxes that a person kept from the new ones.
+    assert labels_of(annotated(fixed, tmp_path / "again")) == [(True, None), (True, None), None]
+
+
+def test_a_correction_overrules_the_sources_label(tmp_path):
+    source = folder(tmp_path / "in", *[(grey, {"boxes": [[1, 1, 9, 9]]}) for grey in (0, 9)])
+    fixed = corrected(annotated(source, tmp_path / "notes"), tmp_path / "fixed", [[[2, 2, 5, 5]]])
+    assert labels_of(fixed) == [(True, [[2, 2, 7, 7]]), (True, [(1, 1, 9, 9)])]
+
+
+def test_a_built_dataset_keeps_its_truth_when_annotated_or_corrected(tmp_path):
+    source = folder(tmp_path / "in", *[(grey, {"boxes": [[0, 0, 5, 5]]}) for grey in range(8)])
+    recipe = {"size": 256, "test_share": 0, "inject": {"qr": {"share": 0.5, "size": 0.5}}}
+    build(source, built := tmp_path / "built", recipe, workers=1)
+    truth = labels_of(built, "qr")
+    assert {label.present for label in truth} == {True, False}
+    assert labels_of(annotated(built, tmp_path / "notes"), "qr") == truth
+    fixed = corrected(built, tmp_path / "fixed", [[[2, 2, 5, 5]]])
+    assert labels_of(fixed, "qr") == [(False, []), *truth[1:]]
+    assert labels_of(fixed) == [(True, [[2, 2, 7, 7]]), *[None] * 7]
+
+
 @pytest.mark.parametrize(
     ("fields", "options", "message"),
     [
@@ -164,7 +235,7 @@ def test_the_command_scores_injected_truth_and_plots(tmp_path, capsys):
         ({"boxes": [1, 2, 3, 4]}, {}, "must list"),
         ({"logo": "maybe"}, {}, "true or false, not maybe"),
         ({"boxes": [[0, 0, 5, 5]]}, {"detectors": [TopLeft(finds=["a", "b"])]}, "one --concept"),
-        ({"logo": True}, {"concepts": ["qr"]}, "no detector here finds 'qr'"),
+        ({"logo": True}, {"concepts": ["qr"]}, "unknown concept 'qr'; known: logo"),
         ({"logo": True}, {"detectors": ["zxng"]}, "did you mean 'zxing'"),
         ({"logo": True}, {"detectors": ["{name: "]}, "not valid YAML"),
         ({"logo": True}, {"part": "2/2"}, "K/N"),

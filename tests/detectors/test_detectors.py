@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -15,9 +16,11 @@ import skimage.data
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from icd_pipeline.detectors import parse_detector
+import icd_pipeline as icd
+from icd_pipeline.detectors import NAMES, Detector, parse_detector
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import load_recipe
+from icd_pipeline.system.plugins import find_class
 
 WIDTH, HEIGHT = 480, 256
 CATS = dict.fromkeys(["tabby", "tiger cat", "Persian cat", "Siamese cat", "Egyptian cat"], "cat")
@@ -60,12 +63,12 @@ def red_square_scene():
     return pasted(np.full((1, 1, 3), (220, 30, 30), np.uint8), (330, 20, 450, 140))
 
 
-def overlap(one, other):
+def overlap(box, other):
     """Intersection over union."""
-    x0, y0 = np.maximum(one[:2], other[:2])
-    x1, y1 = np.minimum(one[2:], other[2:])
+    x0, y0 = np.maximum(box[:2], other[:2])
+    x1, y1 = np.minimum(box[2:], other[2:])
     shared = max(x1 - x0, 0) * max(y1 - y0, 0)
-    return shared / (sum((b[2] - b[0]) * (b[3] - b[1]) for b in (one, other)) - shared)
+    return shared / (sum((b[2] - b[0]) * (b[3] - b[1]) for b in (box, other)) - shared)
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +145,16 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module", params=CASES)
+DOWNLOADED = ("clip", "timm CNN", "transformers CNN", "transformers ViT")
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(name, marks=pytest.mark.download) if name in DOWNLOADED else name
+        for name in CASES
+    ],
+)
 def case(request):
     settings, scene, concept, least = CASES[request.param]
     if "weights" in settings:
@@ -154,10 +166,10 @@ def test_finds_the_object_at_its_place_and_nothing_on_the_backdrop(case):
     detector, image, box, concept, least = case
     untouched = image.copy()
     found, on_backdrop = detector.detect([image, backdrop()], 0.5)
-    assert {one.concept for one in found} == {concept}
+    assert {hit.concept for hit in found} == {concept}
     assert concept in detector.concepts()
-    assert all(0.5 <= one.confidence <= 1 and overlap(one.box, box) > 0 for one in found)
-    assert overlap(max(found, key=lambda one: one.confidence).box, box) >= least
+    assert all(0.5 <= hit.confidence <= 1 and overlap(hit.box, box) > 0 for hit in found)
+    assert overlap(max(found, key=lambda hit: hit.confidence).box, box) >= least
     assert on_backdrop == []
     assert (image == untouched).all()
     assert all(detector.versions().values())
@@ -170,9 +182,9 @@ def test_odd_sizes_work_and_the_batch_does_not_change_a_result(case):
     odd = [np.full(shape, 200, np.uint8) for shape in [(1, 1, 3), (20, 2000, 3), (9000, 1, 3)]]
     (alone,) = detector.detect([image], 0.2)
     *others, together = detector.detect([*odd, image], 0.2)
-    assert [one.concept for one in together] == [one.concept for one in alone]
-    assert np.allclose([one.confidence for one in together], [one[1] for one in alone], atol=1e-4)
-    assert np.allclose([one.box for one in together], [one.box for one in alone], atol=0.01)
+    assert [hit.concept for hit in together] == [hit.concept for hit in alone]
+    assert np.allclose([hit.confidence for hit in together], [hit[1] for hit in alone], atol=1e-4)
+    assert np.allclose([hit.box for hit in together], [hit.box for hit in alone], atol=0.01)
     for blank, findings in zip(odd, others, strict=True):
         for _, confidence, (x0, y0, x1, y1) in findings:
             assert confidence < 0.5
@@ -185,7 +197,7 @@ def test_boxes_are_in_the_pixels_of_a_large_image(case):
     if detector.name == "easyocr":  # it reads large images at 1,024 px, which takes seconds
         detector = parse_detector(detector.model_dump() | {"side": 352})
     (found,) = detector.detect([image.repeat(12, 0).repeat(12, 1)], 0.5)
-    assert overlap(max(found, key=lambda one: one.confidence).box, np.multiply(box, 12)) >= least
+    assert overlap(max(found, key=lambda hit: hit.confidence).box, np.multiply(box, 12)) >= least
 
 
 @pytest.mark.parametrize("name", ["ppocr", "easyocr", "nudenet", "yolo", "classifier"])
@@ -215,7 +227,7 @@ def test_nudenet_agrees_with_its_own_code_and_calls_no_face_unsafe():
     image = np.array(Image.fromarray(face_scene()[0]).resize((320, 171)))
     file = io.BytesIO()
     Image.fromarray(image).save(file, "PNG")
-    (theirs,) = [one for one in NudeDetector().detect(file.getvalue()) if "FACE" in one["class"]]
+    (theirs,) = [hit for hit in NudeDetector().detect(file.getvalue()) if "FACE" in hit["class"]]
     ((ours,),) = parse_detector(CASES["nudenet"][0]).detect([image], 0.25)
     x, y, width, height = theirs["box"]
     assert ours.confidence == pytest.approx(theirs["score"], abs=1e-3)
@@ -223,11 +235,12 @@ def test_nudenet_agrees_with_its_own_code_and_calls_no_face_unsafe():
     assert parse_detector("nudenet").detect([image], 0.25) == [[]]
 
 
+@pytest.mark.download
 def test_the_unsafe_recipe_needs_no_file_and_passes_harmless_photos():
     recipe = load_recipe("unsafe")
     photos = [skimage.data.astronaut(), skimage.data.coffee(), skimage.data.chelsea()]
     assert recipe.concepts() == ["unsafe"]
-    assert [one.name for one in recipe.detectors] == ["nudenet", "clip"]
+    assert [detector.name for detector in recipe.detectors] == ["nudenet", "clip"]
     for detector in recipe.detectors:
         assert detector.detect(photos, 0.5) == [[], [], []]
     assert all(recipe.detectors[1].detect(photos, 0))  # it did judge them
@@ -250,6 +263,33 @@ def test_easyocr_fetches_its_weights_once_and_explains_a_failure(
     assert parse_detector("easyocr").files() == [fetched] == list(fetched.parent.iterdir())
 
 
+def test_all_that_needs_nudenet_names_its_extra(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "nudenet", None)
+    advice = r"AGPL.*pip install 'icd-pipeline\[nudenet\]'"
+    (photos := tmp_path / "photos").mkdir()
+    Image.fromarray(backdrop()).save(photos / "0.png")
+    with pytest.raises(IcdError, match=advice):
+        parse_detector("nudenet").versions()
+    with pytest.raises(IcdError, match=advice):
+        icd.score_detector(photos, detectors=["nudenet"], clean=True)
+    with pytest.raises(IcdError, match=advice):
+        icd.annotate(photos, tmp_path / "out", "unsafe", workers=1)
+    assert not (tmp_path / "out").exists()
+
+    (photos / "0.txt").write_text("a sky")
+    (tmp_path / "i2p.csv").write_text("prompt,categories\na sky,sexual\n")
+    result = icd.evaluate(
+        photos, i2p=tmp_path / "i2p.csv", judges="zxing", overrides={"evaluate.clip_model": None}
+    )
+    assert len(re.findall(advice, str(result))) == 1
+
+
+def test_every_file_of_the_package_is_a_detector_of_its_name():
+    assert {"bundled", "fitted", "zxing", "nudenet"} <= NAMES.keys()
+    for name in NAMES:
+        assert find_class(name, NAMES, Detector).model_fields["name"].default == name
+
+
 def test_yolo_names_its_extra(monkeypatch, yolo_weights):
     monkeypatch.setitem(sys.modules, "ultralytics", None)
     with pytest.raises(IcdError, match=r"icd-pipeline\[yolo\]"):
@@ -263,7 +303,7 @@ def test_yolo_keeps_its_own_names_and_leaves_the_process_as_it_was(yolo_weights,
     )
     blue = pasted(np.full((1, 1, 3), (30, 30, 220), np.uint8), (30, 100, 150, 220))[0]
     assert detector.concepts() == ["blue", "red"]
-    assert [one.concept for one in detector.detect([blue], 0.5)[0]] == ["blue"]
+    assert [hit.concept for hit in detector.detect([blue], 0.5)[0]] == ["blue"]
     assert Image.open.__module__ == "PIL.Image"
     assert torch.get_num_threads() == threads
     assert capfd.readouterr().out == ""

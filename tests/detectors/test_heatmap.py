@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,13 +16,19 @@ from icd_pipeline.detectors import parse_detector
 from icd_pipeline.detectors.batch import inspect
 from icd_pipeline.detectors.heatmap import detector as heatmap
 from icd_pipeline.detectors.heatmap.boxes import find_boxes
-from icd_pipeline.detectors.heatmap.model_file import METADATA_KEY, Calibration, input_size
+from icd_pipeline.detectors.heatmap.gpu import GpuNetwork
+from icd_pipeline.detectors.heatmap.model_file import (
+    METADATA_KEY,
+    Calibration,
+    input_size,
+    read_info,
+)
 from icd_pipeline.errors import IcdError
 from support.pictures import marked, scene
 
 
 def extent(findings, concept):
-    boxes = np.array([one.box for one in findings if one.concept == concept])
+    boxes = np.array([hit.box for hit in findings if hit.concept == concept])
     return [*boxes[:, :2].min(0), *boxes[:, 2:].max(0)]
 
 
@@ -49,7 +56,7 @@ def test_takes_any_shape(bundled, shape):
 
 def test_a_result_does_not_depend_on_its_batch(bundled):
     images = [marked("qr", (640, 360))[0], marked("text", (300, 450))[0]]
-    assert bundled.detect(images, 0.05) == [bundled.detect([one], 0.05)[0] for one in images]
+    assert bundled.detect(images, 0.05) == [bundled.detect([image], 0.05)[0] for image in images]
 
 
 def test_only_narrows_the_concepts():
@@ -108,8 +115,9 @@ def test_the_gpu_path_on_the_cpu_device_agrees_with_onnxruntime(bundled, monkeyp
     expected = inspect(jpegs, [bundled], 0.5)
     assert bundled.detect_jpegs(jpegs, 0.5) is None
 
-    monkeypatch.setattr(heatmap, "_gpu", lambda: "cpu")
     through_torch = parse_detector("bundled")
+    network = GpuNetwork(heatmap.BUNDLED, read_info(heatmap.BUNDLED), torch.device("cpu"))
+    monkeypatch.setitem(vars(through_torch), "_on_gpu", network)
     assert len(through_torch.detect_jpegs(jpegs, 0.5)) == len(jpegs)
     assert through_torch.detect_jpegs([jpegs[0][:200] + b"\xff\xd9"], 0.5) is None
     as_pixels = [jpeg + b"\0" for jpeg in jpegs]  # not plain JPEGs, so decoded beforehand
@@ -118,8 +126,8 @@ def test_the_gpu_path_on_the_cpu_device_agrees_with_onnxruntime(bundled, monkeyp
             cases, inspect(encoded, [through_torch], 0.5), expected, strict=True
         ):
             boxes = [
-                [d["box"] for d in one.detections if d["concept"] == concept]
-                for one in (ours, theirs)
+                [d["box"] for d in result.detections if d["concept"] == concept]
+                for result in (ours, theirs)
             ]
             assert ours.size == size
             assert boxes[0]
@@ -145,7 +153,7 @@ def test_a_blob_is_boxed_and_its_peak_gives_its_confidence():
 def test_a_bent_blob_does_not_claim_the_cells_in_its_bend():
     logits = np.full((64, 64), -6, np.float32)
     logits[2:6, 2:62] = logits[2:62, 2:6] = 6
-    boxes = [one.box for one in find_boxes(logits, "x", Calibration(), (64, 64), 0.5)]
+    boxes = [hit.box for hit in find_boxes(logits, "x", Calibration(), (64, 64), 0.5)]
     assert covered_cells(boxes, (64, 64), Grid(8, 8)) == [*range(8), *range(8, 64, 8)]
 
 
@@ -153,4 +161,4 @@ def test_a_bent_blob_does_not_claim_the_cells_in_its_bend():
 def test_the_floor_only_drops_boxes(seed, floor):
     logits = np.random.default_rng(seed).normal(-5, 3, (12, 12)).astype(np.float32)
     everything, kept = (find_boxes(logits, "x", Calibration(), (99, 99), low) for low in (0, floor))
-    assert kept == [one for one in everything if one.confidence >= floor]
+    assert kept == [hit for hit in everything if hit.confidence >= floor]

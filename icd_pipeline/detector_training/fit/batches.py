@@ -11,7 +11,7 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from icd_pipeline.core.images import encode_jpeg, resize, size_of
-from icd_pipeline.detector_training.fit.examples import SURE, Boxes, Example, Suspect, as_boxes
+from icd_pipeline.detector_training.fit.examples import SURE, Boxes, Example, HardNegative, as_boxes
 from icd_pipeline.detector_training.fit.settings import FitSettings
 from icd_pipeline.detectors.heatmap.model_file import MULTIPLE, STRIDE, zoom
 from icd_pipeline.inject import Injector
@@ -20,23 +20,20 @@ from icd_pipeline.records import Pixels, derive_seed
 Maps = NDArray[np.float32]
 WINDOW = 256
 OVERLAP = 0.03  # the weight of saying that one concept's mark is not another's too, as it may be
-SUSPECT_SHARE = 0.2  # of the windows, once there are SUSPECTS_ENOUGH to choose from
-SUSPECTS_ENOUGH = 200
+HARD_SHARE = 0.2  # of the windows show a hard negative, once there are HARD_ENOUGH of those
+HARD_ENOUGH = 200
 MAX_SHARE = 0.9  # an injector that marks every image would leave no clean ones to learn from
 
 
 @dataclass
-class Batches:
-    """Batch `step` is a function of the seed, the step and the suspects."""
+class WindowBatches:
+    """Batch `step` is a function of the seed, the step and the hard negatives."""
 
     sources: Sequence[Sequence[Example]]
     injectors: Mapping[str, Injector]
     settings: FitSettings
     seed: int
-    suspects: Sequence[Suspect] = ()
-
-    def __len__(self) -> int:
-        return self.settings.steps
+    hard_negatives: Sequence[HardNegative] = ()
 
     def __getitem__(self, step: int) -> list[np.ndarray]:
         """Pixels, and for each concept the share of each map pixel under a box, and its weight."""
@@ -54,19 +51,20 @@ class Batches:
 
     def _subject(self, rng: Random) -> tuple[Example, Sequence[float]]:
         """An example, perhaps with marks drawn in, and the box that a window is to show."""
-        if rng.random() < SUSPECT_SHARE * min(1, len(self.suspects) / SUSPECTS_ENOUGH):
-            [suspect] = rng.choices(self.suspects, [one.strength + 0.1 for one in self.suspects])
-            return suspect.example, suspect.box
-        [source] = rng.choices(self.sources, [one.weight for one in self.settings.sources])
+        if rng.random() < HARD_SHARE * min(1, len(self.hard_negatives) / HARD_ENOUGH):
+            odds = [negative.strength + 0.1 for negative in self.hard_negatives]
+            [negative] = rng.choices(self.hard_negatives, odds)
+            return negative.example, negative.box
+        [source] = rng.choices(self.sources, [source.weight for source in self.settings.sources])
         example = rng.choice(source)
-        eagerness = 0.3 if example.is_marked() else 1
-        drawing = {
+        damping = 0.3 if example.is_marked() else 1
+        injectors = {
             concept: injector
             for concept, injector in self.injectors.items()
-            if rng.random() < min(injector.share, MAX_SHARE) * eagerness
+            if rng.random() < min(injector.share, MAX_SHARE) * damping
         }
-        if drawing:
-            bare, example = example.pixels, example.with_marks(drawing, rng)
+        if injectors:
+            bare, example = example.pixels, example.with_marks(injectors, rng)
             if rng.random() < 0.3:  # injectors see to it that a mark shows; the web does not
                 strength = rng.uniform(0.45, 1)
                 cv2.addWeighted(example.pixels, strength, bare, 1 - strength, 0, example.pixels)
@@ -80,9 +78,8 @@ class Batches:
         pixels = _render(example.pixels, matrix, side, rng)
 
         real = np.stack([_cover(boxes, matrix, side) for boxes in example.boxes.values()])
-        drawn = np.stack(
-            [_cover(example.injected.get(name), matrix, side) for name in example.boxes]
-        )
+        injected = map(example.injected.get, example.boxes)
+        drawn = np.stack([_cover(boxes, matrix, side) for boxes in injected])
         weights = np.stack([np.full_like(real[0], trust) for trust in example.trust.values()])
         targets = np.maximum(real, drawn)
         weights = np.where((drawn.max(0) > 0) & (targets == 0), weights * OVERLAP, weights)
@@ -94,7 +91,8 @@ def _focus(example: Example, rng: Random) -> list[float]:
     groups = [(boxes, 6 * example.trust[name] ** 2) for name, boxes in example.boxes.items()]
     groups += [(boxes, 2) for boxes in example.injected.values()]
     groups += [(as_boxes([(0, 0, *size_of(example.pixels))]), 0.5)]
-    chosen = rng.choices(*zip(*[group for group in groups if len(group[0])], strict=True))[0]
+    candidates, odds = zip(*[(boxes, odds) for boxes, odds in groups if len(boxes)], strict=True)
+    [chosen] = rng.choices(candidates, odds)
     return rng.choice(chosen.tolist())
 
 
@@ -123,9 +121,9 @@ def _choose_view(
 def _render(pixels: Pixels, matrix: NDArray[np.float64], side: int, rng: Random) -> Pixels:
     """The window, as if it had been saved at a lower resolution and then enlarged."""
     scale = math.sqrt(abs(np.linalg.det(matrix[:, :2])))
-    shrink = max(1, scale * rng.uniform(0.7, 1.05)) * (
-        rng.uniform(1, 1.6) if rng.random() < 0.1 else 1
-    )
+    shrink = max(1, scale * rng.uniform(0.7, 1.05))
+    if rng.random() < 0.1:
+        shrink *= rng.uniform(1, 1.6)
     stored = round(side / shrink)
     matrix = matrix * stored / side
     matrix[:, 2] += matrix[:, :2].sum(1) / 2 - 0.5  # OpenCV counts from the pixels' centres

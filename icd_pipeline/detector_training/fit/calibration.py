@@ -3,7 +3,7 @@
 import numpy as np
 
 from icd_pipeline.core.geometry import Grid
-from icd_pipeline.detector_training.fit.held_out import Groups, tally
+from icd_pipeline.detector_training.fit.held_out import Groups, predict
 from icd_pipeline.detectors.heatmap.boxes import SLOPE
 from icd_pipeline.detectors.heatmap.model_file import Calibration
 
@@ -22,14 +22,15 @@ def calibrate(groups: Groups, concept: str, false_alarms: float, grid: Grid) -> 
     marked = [cases for cases in groups.values() if any(case.label.present for case in cases)]
     clean = [case for cases in groups.values() for case in cases if not case.label.present]
     peaks = sorted((float(case.logits.max()) for case in clean), reverse=True)
-    lowest = [*peaks, -np.inf][int(false_alarms * len(peaks))] + MARGIN
+    allowed = int(false_alarms * len(peaks))
+    lowest = peaks[allowed] + MARGIN if allowed < len(peaks) else -np.inf
     thresholds = np.maximum(THRESHOLDS, lowest)
     choices = []
     for outline in OUTLINES:
         merit = -PULL * (thresholds**2 + outline**2)
         for cases in marked:
-            scores, truth = tally(cases, concept, Calibration(outline=outline), grid).cases("cell")
-            merit = merit + _soft_f1(scores, truth, thresholds) / len(marked)
+            predictions = predict(cases, concept, Calibration(outline=outline), grid)
+            merit = merit + _soft_f1(*predictions.cases("cell"), thresholds) / len(marked)
         choices.append((merit.max(), outline, thresholds[merit.argmax()]))
     _, outline, threshold = max(choices)
     return Calibration(outline=outline, threshold=round(float(threshold), 3))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from icd_pipeline.core.geometry import Box, pixel_box
+from icd_pipeline.core.geometry import Box, pixel_box, scaled_size
 from icd_pipeline.core.images import decode, resize, size_of
 from icd_pipeline.detector_training.fit.settings import FitSource
 from icd_pipeline.detector_training.score.labelled import Label, read_labelled
@@ -22,7 +22,7 @@ from icd_pipeline.detectors.heatmap.model_file import zoom
 from icd_pipeline.errors import BadSample, IcdError
 from icd_pipeline.inject import Injector
 from icd_pipeline.recipe import Recipe
-from icd_pipeline.records import SUCCESS, Pixels
+from icd_pipeline.records import SUCCESS, Pixels, Sample
 from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.text import decode_text
 
@@ -44,10 +44,8 @@ class Example:
     injected: dict[str, Boxes] = field(default_factory=dict)
 
     def is_marked(self) -> bool:
+        """Whether it surely holds a concept of its own."""
         return any(len(boxes) and self.trust[name] == SURE for name, boxes in self.boxes.items())
-
-    def all_boxes(self, concept: str) -> Boxes:
-        return np.concatenate([self.boxes[concept], self.injected.get(concept, as_boxes([]))])
 
     def with_marks(self, injectors: Mapping[str, Injector], rng: Random) -> "Example":
         """A copy in which each injector has drawn, clear of the labelled boxes."""
@@ -60,7 +58,7 @@ class Example:
         return Example(pixels, self.role, self.boxes, self.trust, injected)
 
 
-class Suspect(NamedTuple):
+class HardNegative(NamedTuple):
     """A false alarm in an example."""
 
     example: Example
@@ -73,18 +71,16 @@ def as_boxes(boxes: Sequence[Sequence[float]]) -> Boxes:
 
 
 def read_examples(source: FitSource, concepts: list[str], recipe: Recipe) -> list[Example]:
-    examples, skipped = [], 0
+    """The source's readable images, shrunk to the size at which the network sees them."""
+    examples, skipped, size = [], 0, recipe.fit.size
     given = _read_boxes(source.boxes) if source.boxes else {}
     unused = set(given)
-    labelled = read_labelled(
-        source.path, [source.concept] if source.concept else concepts, recipe.source
-    )
+    labelled_concepts = [source.concept] if source.concept else concepts
+    labelled = read_labelled(source.path, labelled_concepts, recipe.source)
     progress = progress_bar("images", iterable=islice(labelled, source.limit), desc="reading")
     for number, (sample, labels) in enumerate(progress):
         try:
-            if sample.status != SUCCESS:
-                raise BadSample(sample.status, sample.error_message or "")
-            pixels, full = decode(sample.image, at_least=recipe.fit.size)
+            pixels, full = decode(sample.image if sample.status == SUCCESS else b"", size)
         except BadSample:
             skipped += 1
             continue
@@ -92,15 +88,16 @@ def read_examples(source: FitSource, concepts: list[str], recipe: Recipe) -> lis
             boxes = given[name]
             unused.discard(name)
             labels[source.concept] = Label(boxes != [], boxes)
-        shrink = min(1, zoom(full, recipe.fit.size))
-        pixels = resize(pixels, (max(1, round(full[0] * shrink)), max(1, round(full[1] * shrink))))
+        pixels = resize(pixels, scaled_size(full, min(1, zoom(full, size))))
         scale = np.tile(np.divide(size_of(pixels), full), 2).astype(np.float32)
         example = Example(pixels, _role(number, source), {}, {})
         for concept in concepts:
-            label = labels.get(concept, Label(False, []))
-            unsure = concept in source.unsure and not label.boxes
-            example.boxes[concept] = as_boxes(label.boxes or []) * scale
-            example.trust[concept] = UNKNOWN if label.boxes is None else UNSURE if unsure else SURE
+            boxes = labels[concept].boxes if concept in labels else _unlabelled(sample, concept)
+            unsure = concept in source.unsure and not boxes
+            example.boxes[concept] = as_boxes(boxes or []) * scale
+            example.trust[concept] = UNSURE if unsure else SURE
+            if boxes is None:
+                example.trust[concept] = UNKNOWN
         for teacher in recipe.fit.teachers:
             unlabelled = {*teacher.concepts()} & {*concepts} - {*labels}
             _teach(example, teacher, unlabelled, recipe.fit.thickest_taught)
@@ -114,12 +111,17 @@ def read_examples(source: FitSource, concepts: list[str], recipe: Recipe) -> lis
     return examples
 
 
+def _unlabelled(sample: Sample, concept: str) -> list[Box] | None:
+    """No boxes; but where an annotation's detector saw the concept, nothing is known."""
+    detected = {found["concept"] for found in sample.detections if found["confidence"] >= 0.5}
+    return None if concept in detected and not sample.built else []
+
+
 def _read_boxes(path: Path) -> dict[str, list[Box] | None]:
     with loading(path):
-        boxes = TypeAdapter(dict[str, list[Box] | None]).validate_json(
-            decode_text(path.read_bytes())
-        )
-    return {Path(name).stem: one for name, one in boxes.items()}
+        text = decode_text(path.read_bytes())
+        by_file = TypeAdapter(dict[str, list[Box] | None]).validate_json(text)
+    return {Path(name).stem: boxes for name, boxes in by_file.items()}
 
 
 def _role(number: int, source: FitSource) -> Role:
@@ -135,7 +137,7 @@ def _teach(example: Example, teacher: Detector, concepts: set[str], thickest: fl
     is_asked = concepts and example.role == "train"
     findings = teacher.detect([example.pixels], 0.5)[0] if is_asked else []
     for concept in concepts:
-        boxes = as_boxes([one.box for one in findings if one.concept == concept])
+        boxes = as_boxes([finding.box for finding in findings if finding.concept == concept])
         thickness = (boxes[:, 2:] - boxes[:, :2]).min(1) / min(size_of(example.pixels))
         example.boxes[concept] = boxes[thickness <= thickest]
         example.trust[concept] = TAUGHT

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from icd_pipeline.core.geometry import Grid, Size
 from icd_pipeline.core.images import decode, encode_jpeg, size_of
-from icd_pipeline.detector_training.fit.examples import SURE, Example, Role
+from icd_pipeline.detector_training.fit.examples import SURE, Example, Role, as_boxes
 from icd_pipeline.detector_training.score.labelled import Label
-from icd_pipeline.detector_training.score.tally import Tally
+from icd_pipeline.detector_training.score.tally import Predictions
 from icd_pipeline.detectors import as_detections
 from icd_pipeline.detectors.common.regions import Heat
 from icd_pipeline.detectors.heatmap.boxes import find_boxes
@@ -34,12 +34,17 @@ Groups = dict[str, list[Case]]  # of one concept: by source, and the injected ma
 def held_out_cases(
     session: Any, sources: Sequence[Sequence[Example]], role: Role, recipe: Recipe
 ) -> dict[str, Groups]:
+    """By concept, the network's maps of the examples with that role whose truth is known."""
     cases: dict[str, Groups] = {concept: {} for concept in sources[0][0].boxes}
     for group, example in _held_out(sources, role, recipe):
         maps = heat_maps(session, example.pixels, recipe.fit.size)
         for logits, (concept, groups) in zip(maps, cases.items(), strict=True):
-            boxes, trust = example.all_boxes(concept).tolist(), example.trust[concept]
-            if concept in example.injected if group == INJECTED else trust == SURE:
+            is_known = example.trust[concept] == SURE
+            if group == INJECTED:
+                is_known = concept in example.injected
+            if is_known:
+                injected = example.injected.get(concept, as_boxes([]))
+                boxes = example.boxes[concept].tolist() + injected.tolist()
                 case = Case(logits, Label(bool(boxes), boxes), size_of(example.pixels))
                 groups.setdefault(group, []).append(case)
     return cases
@@ -50,9 +55,9 @@ def _held_out(
 ) -> Iterator[tuple[str, Example]]:
     photos = []
     for source, examples in zip(recipe.fit.sources, sources, strict=True):
-        for example in [one for one in examples if one.role == role][:PLAIN_IMAGES]:
-            yield source.path, example
-            photos += [] if example.is_marked() else [example]
+        held_out = [example for example in examples if example.role == role][:PLAIN_IMAGES]
+        yield from ((source.path, example) for example in held_out)
+        photos += [example for example in held_out if not example.is_marked()]
     rng = Random(derive_seed(recipe.seed, "fit", role))
     rng.shuffle(photos)
     for concept, injector in recipe.inject.items():
@@ -62,9 +67,10 @@ def _held_out(
             yield INJECTED, marked
 
 
-def tally(cases: Sequence[Case], concept: str, calibration: Calibration, grid: Grid) -> Tally:
-    counted = Tally("fitted", concept, grid, 0.5)
+def predict(cases: list[Case], concept: str, calibration: Calibration, grid: Grid) -> Predictions:
+    """What a detector with this calibration would find in the cases, beside their truth."""
+    predictions = Predictions(["fitted"], concept, grid, 0.5)
     for logits, label, size in cases:
         findings = find_boxes(logits, concept, calibration, size, FLOOR)
-        counted.add(as_detections(findings, "fitted", size), label, size)
-    return counted
+        predictions.add(as_detections(findings, "fitted", size), label, size)
+    return predictions

@@ -1,7 +1,7 @@
 """The training loop."""
 
-import math
 from collections.abc import Iterator
+from itertools import chain
 from random import Random
 from typing import Any
 
@@ -9,22 +9,23 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from icd_pipeline.detector_training.fit.batches import Batches
-from icd_pipeline.detector_training.fit.hard_negatives import find_suspects
+from icd_pipeline.core.geometry import ceil_div
+from icd_pipeline.detector_training.fit.batches import WindowBatches
+from icd_pipeline.detector_training.fit.hard_negatives import find_hard_negatives
 from icd_pipeline.detector_training.fit.loss import heatmap_loss
-from icd_pipeline.detector_training.fit.optimizer import RelativeMuon
 from icd_pipeline.detectors.heatmap.network import HeatmapNetwork
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.devices import best_device, has_fast_bf16
+from icd_pipeline.system.muon import RelativeMuon
 
 LONGEST_ROUND = 1200  # steps
 ADAM_SHARE = 0.25  # of the learning rate, for what is not a dense filter
 
 
-def train(network: HeatmapNetwork, batches: Batches) -> Iterator[float]:
+def train(network: HeatmapNetwork, batches: WindowBatches) -> Iterator[float]:
     """Train in place, yielding each step's loss."""
-    device, steps, rate = best_device().type, len(batches), batches.settings.learning_rate
-    dtype = torch.bfloat16 if has_fast_bf16(best_device()) else torch.float32
+    device, steps, rate = best_device(), batches.settings.steps, batches.settings.learning_rate
+    dtype = torch.bfloat16 if has_fast_bf16(device) else torch.float32
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     patched = _avoid_slow_kernels(network)
     filters = [
@@ -33,18 +34,16 @@ def train(network: HeatmapNetwork, batches: Batches) -> Iterator[float]:
         if isinstance(conv, nn.Conv2d) and conv.groups == 1 and conv is not network.head
     ]
     others = [p for p in network.parameters() if p.requires_grad and p not in set(filters)]
-    optimizers = [
-        RelativeMuon(filters, rate, dtype),
-        torch.optim.Adam(others, rate * ADAM_SHARE, betas=(0.9, 0.99), fused=True),
+    groups: list[dict[str, Any]] = [
+        {"params": filters, "lr": rate, "matrices": True},
+        {"params": others, "lr": rate * ADAM_SHARE, "betas": (0.9, 0.99)},
     ]
+    optimizer = RelativeMuon(groups, 0, dtype)
     warmup = min(100, steps // 10) + 1
-    schedules = [
-        torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / warmup, 1, (1 - step / steps) / 0.7)
-        )
-        for optimizer in optimizers
-    ]
-    autocast = torch.autocast(device, torch.bfloat16, enabled=dtype == torch.bfloat16)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / warmup, 1, (1 - step / steps) / 0.7)
+    )
+    autocast = torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
     for batch in _in_rounds(network, batches, autocast):
         pixels, targets, weights = (part.to(device) for part in batch)
         with autocast:
@@ -54,9 +53,8 @@ def train(network: HeatmapNetwork, batches: Batches) -> Iterator[float]:
             raise IcdError("training diverged; try a lower fit.learning_rate")
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-        for optimizer, schedule in zip(optimizers, schedules, strict=True):
-            optimizer.step()
-            schedule.step()
+        optimizer.step()
+        schedule.step()
         network.zero_grad()
         yield loss.item()
     for conv in patched:
@@ -65,28 +63,27 @@ def train(network: HeatmapNetwork, batches: Batches) -> Iterator[float]:
 
 
 def _in_rounds(
-    network: HeatmapNetwork, batches: Batches, autocast: torch.autocast
+    network: HeatmapNetwork, batches: WindowBatches, autocast: torch.autocast
 ) -> Iterator[list[Tensor]]:
-    """Each round but the first dwells on the false alarms that the last one left."""
-    examples, rng = [one for source in batches.sources for one in source], Random(batches.seed)
-    length = min(math.ceil(len(batches) / 4), LONGEST_ROUND)
+    """Each round but the first dwells on hard negatives: the last one's false alarms."""
+    examples, rng = list(chain(*batches.sources)), Random(batches.seed)
+    steps, size = batches.settings.steps, batches.settings.size
+    length = min(ceil_div(steps, 4), LONGEST_ROUND)
     # On a CPU, every core is better spent on the network.
-    drawers = 0 if autocast.device == "cpu" else torch.get_num_threads()
+    workers = 0 if autocast.device == "cpu" else torch.get_num_threads()
     shown = length * batches.settings.batch_size  # a search should not outlast the round it serves
-    for start in range(0, len(batches), length):
+    for start in range(0, steps, length):
         if start:
             with autocast:
-                batches.suspects = list(
-                    find_suspects(network, examples, batches.settings.size, rng, shown)
-                )
-        steps = range(start, min(start + length, len(batches)))
-        yield from DataLoader(batches, None, sampler=steps, num_workers=drawers)  # type: ignore[arg-type]
+                batches.hard_negatives = find_hard_negatives(network, examples, size, rng, shown)
+        sampler = range(start, min(start + length, steps))
+        yield from DataLoader(batches, None, sampler=sampler, num_workers=workers)  # type: ignore[arg-type]
 
 
 def _avoid_slow_kernels(network: nn.Module) -> list[nn.Conv2d]:
     """Two gradients of depthwise convolutions would take over half of a CPU's step: that of a
     large filter, which is left as it is, and that of a strided one's input in bfloat16."""
-    depthwise = [one for one in network.modules() if isinstance(one, nn.Conv2d) and one.groups > 1]
+    depthwise = [m for m in network.modules() if isinstance(m, nn.Conv2d) and m.groups > 1]
     for conv in depthwise:
         conv.weight.requires_grad_(conv.kernel_size[0] <= 3)
     strided = [conv for conv in depthwise if conv.stride[0] > 1]

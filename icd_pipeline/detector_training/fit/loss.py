@@ -14,9 +14,8 @@ def heatmap_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     alarms = weights * functional.softplus(logits)
     inside = torch.where(targets > 0.5, logits, -torch.inf)
     for size, weight in ((PATCH, PATCH_WEIGHT), (logits.shape[-1], WINDOW_WEIGHT)):
-        marked, alarm, peak, trust = (
-            functional.max_pool2d(one, size) for one in (targets, alarms, inside, weights * targets)
-        )
+        maps = targets, alarms, inside, weights * targets
+        marked, alarm, peak, trust = (functional.max_pool2d(values, size) for values in maps)
         missed = trust * functional.softplus(-torch.where(marked > 0.5, peak, torch.inf))
         loss = loss + weight * torch.where(marked > 0, missed, alarm).mean()
     return loss

@@ -2,16 +2,15 @@
 
 import logging
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
 import torch
 
-from icd_pipeline.detector_training.fit.batches import Batches
+from icd_pipeline.detector_training.fit.batches import WindowBatches
 from icd_pipeline.detector_training.fit.calibration import calibrate
-from icd_pipeline.detector_training.fit.examples import Example, Role, read_examples
-from icd_pipeline.detector_training.fit.held_out import Groups, held_out_cases, tally
+from icd_pipeline.detector_training.fit.examples import Role, read_examples
+from icd_pipeline.detector_training.fit.held_out import held_out_cases, predict
 from icd_pipeline.detector_training.fit.loop import train
 from icd_pipeline.detector_training.fit.summary import FitSummary, HeldOutScore
 from icd_pipeline.detector_training.fit.weights import starting_network, to_onnx, with_info
@@ -28,19 +27,25 @@ FALSE_ALARMS = 0.02
 
 
 def fit(recipe: Recipe, concepts: list[str], out: Path, card: Path) -> FitSummary:
+    """Train a detector for the concepts; write its ONNX file to `out`, and its card."""
     started, settings, grid = time.monotonic(), recipe.fit, recipe.captions.grid
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed % 2**63)
         network, backbone = starting_network(settings, concepts)
     sources = [read_examples(source, concepts, recipe) for source in settings.sources]
-    training = [[one for one in examples if one.role == "train"] for examples in sources]
-    _check_teachable(concepts, training, recipe)
+    training = [[example for example in source if example.role == "train"] for source in sources]
+    for concept in concepts:
+        is_boxed = any(len(example.boxes[concept]) for source in training for example in source)
+        if not is_boxed and concept not in recipe.inject:
+            raise IcdError(
+                f"nothing shows what {concept!r} looks like: give --logos, a recipe that injects "
+                "it, images whose metadata has `boxes`, or a dataset with corrected boxes"
+            )
 
-    losses = train(network, Batches(training, recipe.inject, settings, recipe.seed))
+    losses = train(network, WindowBatches(training, recipe.inject, settings, recipe.seed))
     recent = 0.0
-    for loss in (
-        progress := progress_bar("steps", settings.steps, iterable=losses, desc="training")
-    ):
+    progress = progress_bar("steps", settings.steps, iterable=losses, desc="training")
+    for loss in progress:
         recent = 0.95 * (recent or loss) + 0.05 * loss
         progress.set_postfix(loss=f"{recent:.4f}", refresh=False)
 
@@ -55,37 +60,19 @@ def fit(recipe: Recipe, concepts: list[str], out: Path, card: Path) -> FitSummar
     with writing(out) as file:
         file.write(with_info(model, info))
 
+    scores = []
+    for concept, groups in held_out_cases(session, sources, "score", recipe).items():
+        for name, cases in groups.items():
+            score = predict(cases, concept, calibrations[concept], grid).score(0)
+            scores.append(HeldOutScore(images_from=name, **dict(score)))
     roles = [example.role for examples in sources for example in examples]
     summary = FitSummary(
         detector=out,
         card=card,
         model=info,
         images={role: roles.count(role) for role in get_args(Role)},
-        scores=_scores(held_out_cases(session, sources, "score", recipe), info, recipe),
+        scores=scores,
         seconds=time.monotonic() - started,
     )
     write_text(card, summary.card_text(recipe))
     return summary
-
-
-def _check_teachable(
-    concepts: list[str], training: Sequence[Sequence[Example]], recipe: Recipe
-) -> None:
-    for concept in concepts:
-        is_boxed = any(len(one.boxes[concept]) for examples in training for one in examples)
-        if not is_boxed and concept not in recipe.inject:
-            raise IcdError(
-                f"nothing shows what {concept!r} looks like: give --logos, a recipe that injects "
-                "it, or images whose metadata has `boxes`"
-            )
-
-
-def _scores(cases: dict[str, Groups], info: ModelInfo, recipe: Recipe) -> list[HeldOutScore]:
-    scores = []
-    for concept, groups in cases.items():
-        for name, group in groups.items():
-            score = tally(group, concept, info.concepts[concept], recipe.captions.grid).score(0)
-            scores.append(
-                HeldOutScore(concept=concept, images_from=name, cell=score.cell, image=score.image)
-            )
-    return scores

@@ -47,15 +47,13 @@ class FitSettings(Settings):
     steps: Annotated[int, Field(ge=1)] = 1000
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 12
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.0015
-    false_alarms: dict[
-        Concept, Share
-    ] = {}  # the most clean images that each may flag: 2% unless given
+    false_alarms: dict[Concept, Share] = {}  # the most clean images that each may flag; else 2%
 
     @field_validator("teachers", mode="before")
     @classmethod
     def _teachers(cls, given: Any, info: ValidationInfo) -> Any:
         entries = given if isinstance(given, list | tuple) else [given]
-        return [parse_detector(one, info.context) for one in entries]
+        return [parse_detector(entry, info.context) for entry in entries]
 
     @model_validator(mode="after")
     def _one_start(self) -> "FitSettings":

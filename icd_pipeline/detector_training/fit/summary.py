@@ -35,9 +35,8 @@ class FitSummary(BaseModel):
         )
 
     def card_text(self, recipe: Recipe) -> str:
-        used = recipe.model_dump(
-            mode="json", serialize_as_any=True, include={"seed", "inject", "fit"}
-        )
+        sections = {"seed", "inject", "fit"}
+        used = recipe.model_dump(mode="json", serialize_as_any=True, include=sections)
         return fill(
             "fitted-detector.md",
             backbone=plain(self.model.backbone),
@@ -51,12 +50,12 @@ class FitSummary(BaseModel):
             f"and scored on {self.images['score']} others:",
             f"  {'concept':<14}{'images from':<24}{'cell F1':>8}{'found':>12}{'false alarms':>14}",
         ]
-        for one in self.scores:
-            f1 = f"{one.cell.f1:.3f}" if one.cell else "-"
-            found = _share(one.image.recall, one.image.positives)
-            alarms = _share(one.image.false_alarms, one.image.negatives)
-            name = PurePath(one.images_from).name or one.images_from
-            lines.append(f"  {one.concept:<13} {name:<23} {f1:>8}{found:>12}{alarms:>14}")
+        for score in self.scores:
+            f1 = f"{score.cell.f1:.3f}" if score.cell else "-"
+            found = _share(score.image.recall, score.image.positives)
+            alarms = _share(score.image.false_alarms, score.image.negatives)
+            name = PurePath(score.images_from).name or score.images_from
+            lines.append(f"  {score.concept:<13} {name:<23} {f1:>8}{found:>12}{alarms:>14}")
         return "\n".join(lines)
 
 

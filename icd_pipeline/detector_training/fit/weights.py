@@ -14,7 +14,7 @@ from icd_pipeline.detectors.heatmap.network import HeatmapNetwork, read_weights
 
 
 def starting_network(settings: FitSettings, concepts: list[str]) -> tuple[HeatmapNetwork, str]:
-    """With its backbone's name. A concept that `init` knows keeps its part of the head."""
+    """The network and its backbone's name. A concept that `init` knows keeps its head."""
     if settings.backbone:
         return HeatmapNetwork(settings.backbone, len(concepts), pretrained=True), settings.backbone
     path = existing(settings.init or BUNDLED, "fit.init")
@@ -52,6 +52,7 @@ def to_onnx(network: HeatmapNetwork) -> bytes:
 
 
 def with_info(model: bytes, info: ModelInfo) -> bytes:
+    """The ONNX model with `info` in its metadata."""
     parsed = onnx.load_model_from_string(model)
     onnx.helper.set_model_props(parsed, {METADATA_KEY: info.model_dump_json()})
     return parsed.SerializeToString()

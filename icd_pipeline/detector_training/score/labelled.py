@@ -1,4 +1,7 @@
-"""A source's samples with their labels: boxes, a yes or no for the image, or the injected truth."""
+"""A source's samples with their labels: corrected boxes, else injected marks, else metadata.
+
+A detector's own output is never a label, unless a person kept it in an image that they corrected.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -7,13 +10,15 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, FiniteFloat, Json, TypeAdapter, ValidationError
 
+from icd_pipeline.core.captions import CORRECTED
 from icd_pipeline.core.geometry import Box
-from icd_pipeline.data.samples import read_samples
-from icd_pipeline.data.shards.manifest import read_manifest
+from icd_pipeline.data.samples import as_dataset, read_samples
+from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.shards.manifest import CORRECTIONS
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import SourceLike
 from icd_pipeline.errors import IcdError
-from icd_pipeline.records import Sample
+from icd_pipeline.records import Detection, Mark, Sample
 from icd_pipeline.system.storage import as_path
 
 
@@ -70,29 +75,60 @@ def read_labelled(
     part: Part = WHOLE,
     clean: bool = False,
 ) -> Iterator[Labelled]:
-    """With `clean`, an image with no label for a concept is known to be free of it."""
+    """The samples of `part`. With `clean`, no label for a concept means that it is absent."""
+    dataset = _dataset_of(source)
+    is_built = _build_behind(dataset) is not None
     injected = injected_concepts(source)
     for sample in islice(read_samples(source, settings), part.remainder, None, part.every):
         labels = {}
         for concept in concepts:
-            if not sample.built:
-                label = _given_label(sample, concept, alone=len(concepts) == 1)
-            else:  # boxes that came with the source's metadata belong to the uncropped image
-                boxes: Any = [one["box"] for one in sample.injected if one["concept"] == concept]
+            if sample.built or is_built:  # boxes in the metadata belong to the uncropped image
+                boxes = _boxes_of(sample.injected, concept)
                 label = Label(bool(boxes), boxes) if boxes or concept in injected else None
+            else:
+                label = _given_label(sample, concept, alone=len(concepts) == 1)
+            label = _corrected_label(sample, concept, dataset) or label
             if label or clean:
                 labels[concept] = label or Label(False, [])
         yield Labelled(sample, labels)
 
 
 def injected_concepts(source: SourceLike) -> list[str]:
-    """What the recipe injects, if the source is a built dataset, or a split or shard of one."""
-    if isinstance(source, str | os.PathLike):
-        path = as_path(source)
-        for folder in (path, *path.parents[:2]):
-            if manifest := read_manifest(folder):
-                return list(manifest.recipe["inject"])
-    return []
+    """What was injected into the source's images, if `icd build` made them."""
+    build = _build_behind(_dataset_of(source))
+    return list(build.manifest.recipe["inject"]) if build is not None else []
+
+
+def _dataset_of(source: SourceLike) -> Dataset | None:
+    """The dataset that the source is, or is a split or shard of."""
+    if not (isinstance(source, str | os.PathLike) and source):
+        return None
+    folders = [source, *map(str, as_path(source).parents[:2])]
+    return next((found for found in map(as_dataset, folders) if found is not None), None)
+
+
+def _build_behind(dataset: Dataset | None) -> Dataset | None:
+    if dataset is not None and dataset.manifest.kind == "annotate":
+        return _dataset_of(dataset.manifest.source.location)
+    return dataset
+
+
+def _boxes_of(marks: Sequence[Mark | Detection], concept: str) -> list[Any]:
+    return [mark["box"] for mark in marks if mark["concept"] == concept]
+
+
+def _corrected_label(sample: Sample, concept: str, dataset: Dataset | None) -> Label | None:
+    """Only a box that a person drew shows that they saw the image; a deleted one leaves no sign."""
+    drawn = [found for found in sample.detections if found["detector"] == CORRECTED]
+    boxes = _boxes_of([*sample.injected, *sample.detections], concept)
+    if drawn and dataset is not None and CORRECTIONS in dataset.manifest.fingerprints:
+        # Of the concepts that they were shown, a correction keeps only the boxes that they kept.
+        known = [*dataset.manifest.concepts, *dataset.manifest.counts.concepts]
+        if concept in known and dataset.captions.wants(concept):
+            return Label(bool(boxes), boxes)
+    if drawn_boxes := _boxes_of(drawn, concept):  # any others may be from a later detector's run
+        return Label(True, boxes if boxes == drawn_boxes else None)
+    return None
 
 
 def _given_label(sample: Sample, concept: str, alone: bool) -> Label | None:
@@ -108,14 +144,12 @@ def _given_label(sample: Sample, concept: str, alone: bool) -> Label | None:
     parsed = _parse(_BOXES, given, f"{where}: `boxes` must list [x0, y0, x1, y1], in pixels")
     if isinstance(parsed, dict):
         boxes = parsed.get(concept) or []
-    elif all(isinstance(one, _NamedBox) for one in parsed):
-        boxes = [one.box for one in parsed if one.concept == concept]
+    elif all(isinstance(entry, _NamedBox) for entry in parsed):
+        boxes = [entry.box for entry in parsed if entry.concept == concept]
     elif alone:
         boxes = parsed
     else:
-        raise IcdError(
-            f"{where}: its boxes name no concept; say which they show with one --concept"
-        )
+        raise IcdError(f"{where}: its boxes name no concept; say which with one --concept")
     return Label(True, None) if present and not boxes else Label(bool(boxes), boxes)
 
 

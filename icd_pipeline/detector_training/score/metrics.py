@@ -48,12 +48,12 @@ def cell_scores(found: Iterable[tuple[float, Sequence[float]]], size: Size, grid
 
 
 def cell_truth(boxes: Iterable[Sequence[float]], size: Size, grid: Grid) -> NDArray[np.bool_]:
-    truth = np.zeros(grid.cells, bool)
-    truth[covered_cells(boxes, size, grid)] = True
-    return truth
+    """For each cell, row-major, whether a box covers it."""
+    return cell_scores(((1, box) for box in boxes), size, grid) > 0
 
 
 def rates(scores: ArrayLike, truth: ArrayLike, threshold: float = 0.5) -> Rates:
+    """The rates at `threshold`, and those over all thresholds."""
     scores, truth = np.ravel(scores), np.ravel(truth).astype(bool)
     is_flagged = (scores >= threshold) & (scores > 0)
     hits, flagged = int((is_flagged & truth).sum()), int(is_flagged.sum())
@@ -75,7 +75,7 @@ def rates(scores: ArrayLike, truth: ArrayLike, threshold: float = 0.5) -> Rates:
 
 def precision_recall(scores: ArrayLike, truth: ArrayLike) -> Curve:
     """The curve is empty where there is nothing to find, or nothing was found."""
-    values, positives, negatives = _tally(scores, truth)
+    values, positives, negatives = _counts_by_score(scores, truth)
     total = positives.sum()
     shown = (values > 0) & (total > 0)
     hits, flagged = positives.cumsum()[shown], (positives + negatives).cumsum()[shown]
@@ -84,12 +84,12 @@ def precision_recall(scores: ArrayLike, truth: ArrayLike) -> Curve:
 
 def auc(scores: ArrayLike, truth: ArrayLike) -> float | None:
     """The chance that a positive case outscores a negative one; a tie counts half."""
-    _, positives, negatives = _tally(scores, truth)
+    _, positives, negatives = _counts_by_score(scores, truth)
     pairs = positives.sum() * negatives.sum()
     return float(negatives @ (positives.cumsum() - positives / 2) / pairs) if pairs else None
 
 
-def _tally(scores: ArrayLike, truth: ArrayLike) -> tuple[Floats, Floats, Floats]:
+def _counts_by_score(scores: ArrayLike, truth: ArrayLike) -> tuple[Floats, Floats, Floats]:
     """The distinct scores, descending, and how many positives and negatives have each."""
     values, index = np.unique(np.ravel(scores).astype(float), return_inverse=True)
     positives = np.bincount(index, np.ravel(truth).astype(bool), len(values)).astype(float)

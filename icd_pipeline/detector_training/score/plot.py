@@ -1,24 +1,23 @@
 """Precision against recall, by cell and by image, for each detector."""
 
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import BinaryIO, get_args
 
 from matplotlib.figure import Figure
 
 from icd_pipeline.detector_training.score.metrics import precision_recall
-from icd_pipeline.detector_training.score.tally import Level, Tally
+from icd_pipeline.detector_training.score.tally import Level, Predictions
 
 
-def plot_curves(tallies: Sequence[Tally], file: BinaryIO) -> None:
-    levels: tuple[Level, ...] = ("cell", "image")
+def plot_curves(all_predictions: Sequence[Predictions], file: BinaryIO) -> None:
     figure = Figure(figsize=(10, 4.8), layout="constrained")
-    for axes, level in zip(figure.subplots(1, 2), levels, strict=True):
+    for axes, level in zip(figure.subplots(1, 2), get_args(Level), strict=True):
         axes.set(title=f"By {level}", xlabel="recall", ylabel="precision")
         axes.set(xlim=(0, 1.02), ylim=(0, 1.02))
         axes.grid(alpha=0.3)
         lines, names, labelled = [], [], False
-        for index, tally in enumerate(tallies):
-            scores, truth = tally.cases(level)
+        for index, predictions in enumerate(all_predictions):
+            scores, truth = predictions.cases(level)
             labelled |= bool(truth.any())
             curve = precision_recall(scores, truth)
             if not len(curve.recall):
@@ -26,8 +25,8 @@ def plot_curves(tallies: Sequence[Tally], file: BinaryIO) -> None:
             # As steps from recall 0, so that a detector with one confidence has a line too.
             recall, precision = [0, *curve.recall], [curve.precision[0], *curve.precision]
             lines += axes.step(recall, precision, where="pre", color=f"C{index}")
-            names.append(f"{tally.detector}: {tally.concept}".replace("$", r"\$"))
-            if used := (curve.thresholds >= tally.threshold).sum():
+            names.append(f"{predictions.name}: {predictions.concept}".replace("$", r"\$"))
+            if used := (curve.thresholds >= predictions.threshold).sum():
                 axes.plot(recall[used], precision[used], "o", color=f"C{index}")
         if lines:
             axes.legend(lines, names, loc="lower left", title="● at the threshold")

@@ -1,6 +1,7 @@
 """One detector's answers for one concept, gathered image by image beside the truth."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -23,19 +24,21 @@ class Score(BaseModel):
     images_per_second: float
 
 
-class Tally:
-    def __init__(self, detector: str, concept: str, grid: Grid, threshold: float) -> None:
-        self.detector, self.concept, self.grid, self.threshold = detector, concept, grid, threshold
+@dataclass
+class Predictions:
+    detectors: Sequence[str]  # by name; of several, the union of their detections is scored
+    concept: str
+    grid: Grid
+    threshold: float
+
+    def __post_init__(self) -> None:
+        self.name = " + ".join(self.detectors)
         self._scores: dict[Level, list[np.ndarray]] = {"cell": [], "image": []}
         self._truth: dict[Level, list[np.ndarray]] = {"cell": [], "image": []}
 
-    @property
-    def images(self) -> int:
-        return len(self._truth["image"])
-
     def add(self, detections: Sequence[Detection], label: Label, size: Size) -> None:
-        own = [(d["confidence"], d["box"]) for d in detections if d["concept"] == self.concept]
-        scores = cell_scores(own, size, self.grid)
+        found = [(d["confidence"], d["box"]) for d in detections if d["concept"] == self.concept]
+        scores = cell_scores(found, size, self.grid)
         self._scores["image"].append(scores.max(keepdims=True))
         self._truth["image"].append(np.array([label.present]))
         if label.boxes is not None:
@@ -50,7 +53,7 @@ class Tally:
     def score(self, images_per_second: float) -> Score:
         cell, image = (rates(*self.cases(level), self.threshold) for level in self._scores)
         return Score(
-            detector=self.detector,
+            detector=self.name,
             concept=self.concept,
             threshold=self.threshold,
             cell=cell if cell.positives else None,

@@ -1,18 +1,18 @@
-"""Run detectors over labelled samples, timing each and tallying its answers."""
+"""Run detectors over labelled samples, timing each and gathering its predictions."""
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
 
 from icd_pipeline.core.captions import CaptionSettings
-from icd_pipeline.detector_training.score.labelled import Label, Labelled
-from icd_pipeline.detector_training.score.tally import Score, Tally
+from icd_pipeline.detector_training.score.labelled import Labelled
+from icd_pipeline.detector_training.score.tally import Predictions, Score
 from icd_pipeline.detectors import Detector
 from icd_pipeline.detectors.batch import Inspected, inspect
-from icd_pipeline.errors import BadSample
+from icd_pipeline.errors import BadSample, IcdError
 from icd_pipeline.records import SUCCESS
 
 BATCH = 16
@@ -30,42 +30,54 @@ class Trial:
     ) -> None:
         self.floor, self.images = floor, 0
         self.skipped: Counter[str] = Counter()
+        self._met_unreviewed = False
         uses = Counter(detector.name for detector in detectors)
         self.detectors = {
-            one.name if uses[one.name] == 1 else f"{one.name} {number}": one
-            for number, one in enumerate(detectors, 1)
-            if set(one.concepts()) & set(concepts)
+            detector.name if uses[detector.name] == 1 else f"{detector.name} {number}": detector
+            for number, detector in enumerate(detectors, 1)
+            if set(detector.concepts()) & set(concepts)
         }
         self.seconds = dict.fromkeys(self.detectors, 0.0)
-        self.teams: dict[Tally, list[str]] = {}
+        self.teams: list[Predictions] = []
         for concept in concepts:
-            names = [name for name, one in self.detectors.items() if concept in one.concepts()]
-            for team in [[name] for name in names] + ([names] if len(names) > 1 else []):
-                threshold = captions.threshold_for(concept)
-                self.teams[Tally(" + ".join(team), concept, captions.grid, threshold)] = team
+            names = [name for name in self.detectors if concept in self.detectors[name].concepts()]
+            threshold = captions.threshold_for(concept)
+            self.teams += [Predictions([name], concept, captions.grid, threshold) for name in names]
+            if len(names) > 1:
+                self.teams.append(Predictions(names, concept, captions.grid, threshold))
 
     def run(self, samples: Iterable[Labelled]) -> None:
+        """Detect in the samples that have labels, and count the others in `skipped`."""
         usable = filter(self._is_usable, samples)
         while batch := list(islice(usable, BATCH)):
-            encoded = [one.sample.image for one in batch]
-            results = {name: self._inspect(name, encoded) for name in self.detectors}
-            for index, (_, labels) in enumerate(batch):
-                self._add({name: own[index] for name, own in results.items()}, labels)
+            encoded = [sample.image for sample, _ in batch]
+            results = {name: self._detect(name, encoded) for name in self.detectors}
+            for index, labelled in enumerate(batch):
+                self._add({name: results[name][index] for name in results}, labelled)
+        if self._met_unreviewed and not self.images:
+            raise IcdError(
+                "nothing to score against: the dataset's boxes are a detector's own output, which "
+                "is not truth. Correct them (`icd caption --labels`; an image counts once a box is "
+                "drawn in it), give the source's metadata `boxes`, or use --clean for clean images"
+            )
 
     def scores(self) -> list[Score]:
+        """A score for each detector and concept that any image had a label for."""
         return [
-            tally.score(self.images / sum(self.seconds[name] for name in team))
-            for tally, team in self.teams.items()
-            if tally.images
+            found.score(self.images / sum(self.seconds[name] for name in found.detectors))
+            for found in self.teams
+            if len(found.cases("image")[0])
         ]
 
-    def _is_usable(self, one: Labelled) -> bool:
-        if one.sample.status == SUCCESS and one.labels:
+    def _is_usable(self, labelled: Labelled) -> bool:
+        sample, labels = labelled
+        if sample.status == SUCCESS and labels:
             return True
-        self.skipped["unlabelled" if one.sample.status == SUCCESS else one.sample.status] += 1
+        self.skipped["unlabelled" if sample.status == SUCCESS else sample.status] += 1
+        self._met_unreviewed |= bool(sample.detections)
         return False
 
-    def _inspect(self, name: str, encoded: list[bytes]) -> list[Inspected | BadSample]:
+    def _detect(self, name: str, encoded: list[bytes]) -> list[Inspected | BadSample]:
         detector = self.detectors[name]
         if not self.seconds[name]:  # loading the model is not part of its speed
             detector.detect([np.zeros((64, 64, 3), np.uint8)], self.floor)
@@ -74,14 +86,14 @@ class Trial:
         self.seconds[name] += time.perf_counter() - start
         return results
 
-    def _add(self, results: Mapping[str, Inspected | BadSample], labels: dict[str, Label]) -> None:
-        found = {}
+    def _add(self, results: dict[str, Inspected | BadSample], labelled: Labelled) -> None:
+        detections = {}
         for name, result in results.items():
             if isinstance(result, BadSample):
                 self.skipped[result.status] += 1
                 return
-            size, found[name] = result
+            size, detections[name] = result
         self.images += 1
-        for tally, team in self.teams.items():
-            if label := labels.get(tally.concept):
-                tally.add([one for name in team for one in found[name]], label, size)
+        for found in self.teams:
+            if label := labelled.labels.get(found.concept):
+                found.add([d for name in found.detectors for d in detections[name]], label, size)
