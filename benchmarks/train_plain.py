@@ -31,7 +31,7 @@ def plain_run(dataset, model, rates, batch, steps, device, allow_tf32=False):
     )
     scheduler = DDPMScheduler.from_config(family.pipeline.scheduler.config)
     rows = [row for row in data.rows() if rates[0] or row["cells"]]
-    pixels = np.stack([np.array(Image.open(io.BytesIO(one))) for one in data.images(rows)])
+    pixels = np.stack([np.array(Image.open(io.BytesIO(image))) for image in data.images(rows)])
     images = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous()
     prompts = [row["prompt"] for row in rows]
     ids = tokenizer(prompts, padding="max_length", truncation=True, return_tensors="pt").input_ids
@@ -46,7 +46,7 @@ def plain_run(dataset, model, rates, batch, steps, device, allow_tf32=False):
     if rates[0]:
         groups.append({"params": list(unet.parameters()), "lr": rates[0]})
     optimiser = torch.optim.AdamW(groups)
-    trained = [one for group in groups for one in group["params"]]
+    trained = [weights for group in groups for weights in group["params"]]
 
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 
@@ -14,9 +14,9 @@ from icd_pipeline.data.scenes import write_scenes
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.detectors import Detector
 from icd_pipeline.erasure.models.settings import ModelSource
-from icd_pipeline.erasure.training.batches import Batches
-from icd_pipeline.erasure.training.job import Job
-from icd_pipeline.erasure.training.pictures import Pictures
+from icd_pipeline.erasure.training.data.batches import make_batch
+from icd_pipeline.erasure.training.data.images import ImageReader
+from icd_pipeline.erasure.training.job import TrainingJob
 from icd_pipeline.recipe import load_recipe
 from icd_pipeline.records import Finding
 
@@ -84,13 +84,13 @@ def planned(dataset, model, overrides, concepts=None):
     """A job that is loaded and planned, and has written nothing."""
     data = Dataset(dataset)
     recipe = load_recipe(None, QUICK | overrides, base=data.recipe_base)
-    return Job(data, Path(dataset) / "never-written", ModelSource(str(model)), recipe, concepts)
+    return TrainingJob(
+        data, Path(dataset) / "never-written", ModelSource(str(model)), recipe, concepts
+    )
 
 
 def batches_of(run, folder):
-    return Batches(
-        run.lessons, run.family, Pictures(run.dataset, run.plan, folder).read, slice(None)
-    )
+    return partial(make_batch, run, ImageReader(run.dataset, run.plan, folder).read)
 
 
 def coloured_cells(image, concept, rows, columns):

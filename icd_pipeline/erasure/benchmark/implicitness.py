@@ -7,21 +7,19 @@ from statistics import fmean
 
 import numpy as np
 import torch
-from diffusers import DDPMScheduler
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from icd_pipeline.core.captions import defuse, label
-from icd_pipeline.core.geometry import Grid, crop_view
+from icd_pipeline.core.geometry import Grid, ceil_div, crop_view
 from icd_pipeline.core.images import decode, render
 from icd_pipeline.detector_training.score.metrics import auc, cell_truth
-from icd_pipeline.erasure.methods.attention import cross_attention, mention
 from icd_pipeline.erasure.methods.method import Trial
+from icd_pipeline.erasure.models.attention import cross_attention, mention
 from icd_pipeline.erasure.models.loading import load
 from icd_pipeline.erasure.models.prompts import Prompter
 from icd_pipeline.erasure.sampling.sampler import Sampler
-from icd_pipeline.erasure.training.latents import encode
-from icd_pipeline.erasure.training.plan import image_size
+from icd_pipeline.erasure.training.geom_erasing import image_size
 from icd_pipeline.records import Pixels
 from icd_pipeline.system.devices import best_device
 
@@ -40,19 +38,19 @@ def attention_aucs(trial: Trial, concept: str) -> tuple[float | None, float | No
     captions, size = trial.recipe.captions, sampler.size
     views = ((row, crop_view(image_size(row), size)) for row in trial.dataset.rows())
     boxed = ((row, view, label(row, captions, [concept], view)) for row, view in views)
-    marked = list(islice((one for one in boxed if one[2]), IMAGES))
+    marked = list(islice(((row, view, boxes) for row, view, boxes in boxed if boxes), IMAGES))
     encoded = trial.dataset.images([row for row, _, _ in marked])
     aucs: list[list[float]] = [[], []]
     for seed, ((row, view, boxes), data) in enumerate(zip(marked, encoded, strict=True)):
         pixels = render(decode(data)[0], view)
         truth = cell_truth(boxes[concept], size, captions.grid)
-        framing = family.framing(image_size(row), view)
-        for own, word in zip(aucs, (captions.name(concept), CONTROL), strict=True):
+        time_ids = family.framing(image_size(row), view)
+        for scores, word in zip(aucs, (captions.name(concept), CONTROL), strict=True):
             text = defuse(row["caption"]), word
-            heat = word_map(sampler, pixels, framing, text, captions.grid, seed)
+            heat = word_map(sampler, pixels, time_ids, text, captions.grid, seed)
             if (score := auc(heat, truth)) is not None:  # a mark on every cell has none
-                own.append(score)
-    name, control = (fmean(own) if own else None for own in aucs)
+                scores.append(score)
+    name, control = (fmean(scores) if scores else None for scores in aucs)
     return name, control
 
 
@@ -60,7 +58,7 @@ def attention_aucs(trial: Trial, concept: str) -> tuple[float | None, float | No
 def word_map(
     sampler: Sampler,
     pixels: Pixels,
-    framing: Sequence[float],
+    time_ids: Sequence[float],
     caption_and_word: tuple[str, str],
     grid: Grid,
     seed: int,
@@ -70,20 +68,20 @@ def word_map(
     device, said = family.unet.device, mention(sampler.prompter, *caption_and_word)
     shape = family.latent_shape(sampler.size)
     generator = torch.Generator().manual_seed(seed)
-    jitter, *noises = torch.randn(1 + count, *shape, generator=generator).to(device)
-    latents = family.draw_latents(encode(family, torch.tensor(pixels)[None].to(device)), jitter)
-    scheduler = DDPMScheduler.from_config(family.pipeline.scheduler.config)
-    timesteps = (torch.tensor(NOISE_LEVELS, device=device) * len(scheduler)).long()
-    noisy = scheduler.add_noise(latents, torch.stack(noises), timesteps)
+    vae_noise, *noises = torch.randn(1 + count, *shape, generator=generator).to(device)
+    moments = family.encode_pixels(torch.tensor(pixels)[None].to(device))
+    latents = family.sample_latents(moments, vae_noise)
+    noise_process = family.noise_process
+    timesteps = (torch.tensor(NOISE_LEVELS, device=device) * noise_process.num_timesteps).long()
+    noisy_latents = noise_process.add_noise(latents, torch.stack(noises), timesteps)
     with cross_attention(family.unet) as maps:
         text = sampler.encode([said.prompt] * count)
-        family.predict(noisy, timesteps, text, noisy.new_tensor([framing] * count))
-    cells = [_on_grid(one[..., said.tokens].mean((0, 1, 3)), shape[1:], grid) for one in maps]
+        family.predict(noisy_latents, timesteps, text, noisy_latents.new_tensor([time_ids] * count))
+    cells = [_on_grid(layer[..., said.tokens].mean((0, 1, 3)), shape[1:], grid) for layer in maps]
     return torch.stack(cells).mean(0).cpu().numpy()
 
 
 def _on_grid(places: Tensor, latent: Sequence[int], grid: Grid) -> Tensor:
     shrunk = 2 ** round(math.log2(math.prod(latent) / len(places)) / 2)
-    return adaptive_avg_pool2d(
-        places.view(1, -(-latent[0] // shrunk), -1), (grid.rows, grid.columns)
-    )[0]
+    image = places.view(1, ceil_div(latent[0], shrunk), -1)
+    return adaptive_avg_pool2d(image, (grid.rows, grid.columns))[0]

@@ -8,9 +8,8 @@ from safetensors.torch import load_file
 
 from icd_pipeline.core.settings import unknown
 from icd_pipeline.erasure.benchmark.settings import Entry
-from icd_pipeline.erasure.methods.esd import Esd
-from icd_pipeline.erasure.methods.fmn import ForgetMeNot
 from icd_pipeline.erasure.methods.method import NO_ERASURE, FineTune, Method, Trial
+from icd_pipeline.erasure.methods.own_loss import Esd, ForgetMeNot
 from icd_pipeline.erasure.methods.sld import PRESETS, SafeLatentDiffusion
 from icd_pipeline.erasure.models.family import Family
 from icd_pipeline.erasure.models.loading import quietly
@@ -33,7 +32,9 @@ class RepeatedName(FineTune):
     times: PositiveInt = 20
 
     def overrides(self, recipe: Recipe, concepts: list[str]) -> dict[str, Any]:
-        names = {one: " ".join([recipe.captions.name(one)] * self.times) for one in concepts}
+        names = {
+            concept: " ".join([recipe.captions.name(concept)] * self.times) for concept in concepts
+        }
         return {"captions.names": recipe.captions.names | names}
 
 
@@ -68,7 +69,9 @@ METHODS = {
     "base": Preset(Method),
     "plain": Preset(FineTune, NO_ERASURE),
     "negative-prompt": Preset(NegativePrompt),
-    **{f"sld-{name}": Preset(SafeLatentDiffusion, {}, own) for name, own in PRESETS.items()},
+    **{
+        f"sld-{name}": Preset(SafeLatentDiffusion, {}, options) for name, options in PRESETS.items()
+    },
     "esd-x": Preset(Esd, {}, {"layers": "x"}),
     "esd-u": Preset(Esd, {}, {"layers": "u"}),
     "fmn": Preset(ForgetMeNot),
@@ -94,7 +97,7 @@ def find_method(entry: Entry) -> tuple[Method, dict[str, Any]]:
         preset = METHODS.get(entry.kind) or Preset(find_class(entry.kind, {}, Method))
         return preset.kind.model_validate(preset.options | entry.options), preset.overrides
     except ValidationError as error:
-        faults = (" ".join([*map(str, one["loc"]), one["msg"]]) for one in error.errors())
+        faults = (" ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in error.errors())
         raise IcdError(f"the options of {entry.name}: {'; '.join(faults)}") from None
     except ValueError as error:
         raise IcdError(str(error)) from None

@@ -14,8 +14,7 @@ from icd_pipeline.erasure.sampling.prompts import Prompt
 from icd_pipeline.erasure.sampling.run import draw_folder
 from icd_pipeline.erasure.sampling.sampler import Sampler
 from icd_pipeline.erasure.sampling.settings import GenerateSettings
-from icd_pipeline.erasure.training.job import Job
-from icd_pipeline.erasure.training.run import run
+from icd_pipeline.erasure.training.run import train_model
 from icd_pipeline.recipe import Recipe
 
 NO_ERASURE = {"train.name": False, "train.location": False, "train.reweight": False}
@@ -56,9 +55,9 @@ class Method(Settings):
         """Leave images in `out`. `trial.model` is now what `train` made, if it made anything."""
         family, _ = load(trial.source)
         record = RunRecord.of_model(trial.source.model)
-        if record and record.format > 1:  # an earlier one may hold a past benchmark's settings
-            own = {key: value for key, value in record.generate.items() if key in AVOIDANCE}
-            sampling = {"generate": trial.recipe.generate.with_defaults(own)}
+        if record:
+            stored = {key: value for key, value in record.generate.items() if key in AVOIDANCE}
+            sampling = {"generate": trial.recipe.generate.with_defaults(stored)}
             trial = trial._replace(recipe=trial.recipe.model_copy(update=sampling))
         record = self.prepare(trial, family, record)
 
@@ -86,4 +85,4 @@ class FineTune(Method):
         # Plain training can do without the concept, as on a clean dataset.
         settings = trial.recipe.train
         concepts = trial.concepts if settings.erases or settings.marked_share is not None else None
-        run(Job(trial.dataset, out, trial.source, trial.recipe, concepts))
+        train_model(trial.dataset, out, trial.source, trial.recipe, concepts)

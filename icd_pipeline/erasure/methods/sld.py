@@ -56,8 +56,8 @@ class SafeSampler(Sampler):
         scheduler = self.new_scheduler()
         self._to_noise = [1.0] * len(scheduler.timesteps)
         if scheduler.config.prediction_type == "sample":
-            kept = scheduler.alphas_cumprod[scheduler.timesteps.long().cpu()]
-            self._to_noise = (-(kept / (1 - kept)).sqrt()).tolist()
+            alphas_cumprod = scheduler.alphas_cumprod[scheduler.timesteps.long().cpu()]
+            self._to_noise = (-(alphas_cumprod / (1 - alphas_cumprod)).sqrt()).tolist()
 
     def branches(self, requests: Sequence[Request], early: bool) -> list[Text]:
         return [*super().branches(requests, early), self.encode([self._concept] * len(requests))]

@@ -1,22 +1,29 @@
 """What the trainer and the sampler ask of a model.
 
 The methods here are those of a latent UNet with one CLIP encoder. A family is a subclass, in a
-file of this package, that overrides what it does otherwise; `loading` finds it there.
+file of `families/`, that overrides what it does otherwise; `loading` finds it there.
 """
 
 import hashlib
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from icd_pipeline.core.geometry import Size, View
+from icd_pipeline.erasure.models.noise import NoiseProcess
+from icd_pipeline.errors import IcdError
+from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Pixels
+from icd_pipeline.system.devices import Precision, choose_dtype
 
 Text = dict[str, Tensor]  # encoded prompts; every tensor has the batch first
+PIXELS_AT_ONCE = 4 * 512 * 512  # through the VAE
 
 
 class Snippets(NamedTuple):
@@ -33,7 +40,10 @@ class Family:
     # What names each text encoder's vectors in ComfyUI's and AUTOMATIC1111's embedding files.
     embedding_keys: ClassVar[tuple[str, ...]] = ("emb_params",)
     encoder_suffixes: ClassVar[tuple[str, ...]] = ("",)
-    has_latents: ClassVar[bool] = True  # False: it denoises pixels
+    published: ClassVar[bool] = True  # users have checkpoints of it, and ComfyUI loads them
+    moments: ClassVar[int] = 2  # what `encode_images` gives for each latent channel
+    lora_targets: ClassVar[tuple[str, ...]] = ("to_q", "to_k", "to_v", "to_out.0")
+    text_projections: ClassVar[tuple[str, ...]] = (".attn2.to_k.", ".attn2.to_v.")
     # By what trains. Those of diffusers' example scripts, and between them for cross-attention.
     learning_rates: ClassVar[dict[str, float]] = {
         "unet": 1e-5,
@@ -43,8 +53,9 @@ class Family:
     sampling_steps: ClassVar[int] = 50
     guidance: ClassVar[float] = 7.5
 
-    def __init__(self, pipeline: Any) -> None:
-        self.pipeline = pipeline
+    def __init__(self, pipeline: Any, pretrained: bool = True) -> None:
+        self.pipeline, self.pretrained = pipeline, pretrained
+        self.latent_channels: int = pipeline.unet.config.in_channels
         self.unet, self.vae = pipeline.unet, pipeline.vae
         self.tokenizers = [getattr(pipeline, f"tokenizer{end}") for end in self.encoder_suffixes]
         self.encoders = [getattr(pipeline, f"text_encoder{end}") for end in self.encoder_suffixes]
@@ -52,7 +63,13 @@ class Family:
             network.requires_grad_(False).eval()
 
     @classmethod
+    def create(cls, name: str, recipe: Recipe, device: torch.device) -> Self | None:
+        """A new, untrained model, if `--model name` asks this family for one."""
+        return None
+
+    @classmethod
     def runs(cls, pipeline: Any) -> bool:
+        """Whether a loaded pipeline is of this family."""
         return type(pipeline) is cls.pipeline_class
 
     @classmethod
@@ -66,13 +83,41 @@ class Family:
         return self.pipeline.vae_scale_factor
 
     @property
+    def size_multiple(self) -> int:
+        """The denoiser halves image sides that are multiples of this with no remainder."""
+        return self.scale * 2**self.unet.num_upsamplers
+
+    @property
     def native_size(self) -> Size:
         side = self.unet.config.sample_size or 64
         height, width = (side, side) if isinstance(side, int) else side
         return width * self.scale, height * self.scale
 
     def latent_shape(self, size: Size) -> tuple[int, int, int]:
-        return self.unet.config.in_channels, size[1] // self.scale, size[0] // self.scale
+        return self.latent_channels, size[1] // self.scale, size[0] // self.scale
+
+    @cached_property
+    def noise_process(self) -> NoiseProcess:
+        return NoiseProcess(self.pipeline.scheduler)
+
+    def default_steps_and_batch(self, trainable: str, device: torch.device) -> tuple[int, int]:
+        return (100, 4) if device.type == "cpu" else (2000, 16)  # a CPU can only rehearse
+
+    def default_learning_rate(self, trainable: str) -> float:
+        if trainable != "embeddings" and trainable not in self.learning_rates:
+            raise IcdError(f"train.trainable={trainable} is for --model scratch only")
+        return self.learning_rates.get(trainable, 0)
+
+    def training_dtype(self, precision: Precision, device: torch.device) -> torch.dtype:
+        return choose_dtype(precision, device)
+
+    def attention_kernel(self, device: torch.device) -> AbstractContextManager[object]:
+        """The context in which a training step's forward and backward passes run."""
+        return nullcontext()
+
+    def timestep_weights(self, timesteps: Tensor) -> Tensor | float:
+        """The factor on each image's squared error."""
+        return 1.0
 
     def encode_text(self, ids: Sequence[Tensor], unconditional: bool = False) -> Text:
         """`ids` has a batch for each tokenizer. `unconditional`: "" stands for no prompt."""
@@ -82,14 +127,22 @@ class Family:
         """What the denoiser is told about the image's size and crop."""
         return []
 
-    def predict(self, noisy: Tensor, timesteps: Tensor, text: Text, framing: Tensor) -> Tensor:
+    def predict(self, noisy: Tensor, timesteps: Tensor, text: Text, time_ids: Tensor) -> Tensor:
         return self.unet(noisy, timesteps, text["states"], return_dict=False)[0]
 
     def encode_images(self, images: Tensor) -> Tensor:
         """From pixels in [-1, 1], the latents' means and then log variances, as channels."""
         return self.vae.encode(images.to(self.vae.dtype)).latent_dist.parameters
 
-    def draw_latents(self, moments: Tensor, noise: Tensor) -> Tensor:
+    @torch.no_grad()
+    def encode_pixels(self, pixels: Tensor) -> Tensor:
+        """`encode_images` for uint8, batch × height × width × 3, a few images at a time."""
+        at_once = max(1, PIXELS_AT_ONCE // (pixels.shape[1] * pixels.shape[2]))
+        parts = pixels.permute(0, 3, 1, 2).contiguous().split(at_once)
+        return torch.cat([self.encode_images(part / 127.5 - 1) for part in parts])
+
+    def sample_latents(self, moments: Tensor, noise: Tensor) -> Tensor:
+        """Normalised latents from the VAE's posterior, given standard normal `noise`."""
         mean, log_variance = moments.float().chunk(2, dim=1)
         return self.normalise(mean + (log_variance.clamp(-30, 20) / 2).exp() * noise)
 
@@ -102,7 +155,7 @@ class Family:
     def decode(self, latents: Tensor) -> Tensor:
         # One at a time: a batch of large images takes more memory here than the UNet did.
         singles = self.denormalise(latents).to(self.vae.dtype).split(1)
-        return torch.cat([self.vae.decode(one).sample for one in singles])
+        return torch.cat([self.vae.decode(single).sample for single in singles])
 
     def vae_dtype(self, dtype: torch.dtype) -> torch.dtype:
         overflows = dtype == torch.float16 and self.vae.config.force_upcast

@@ -13,22 +13,37 @@ import torch
 import transformers
 from safetensors import safe_open
 
-from icd_pipeline.erasure import models
+from icd_pipeline.erasure.models import families
 from icd_pipeline.erasure.models.family import Family
 from icd_pipeline.erasure.models.record import RunRecord
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.errors import IcdError
+from icd_pipeline.recipe import Recipe
 
 EXPECTED = "a diffusers folder, a hub name or one .safetensors checkpoint"
 
 
-def families() -> list[type[Family]]:
-    for module in pkgutil.iter_modules(models.__path__):
-        import_module(f"{models.__name__}.{module.name}")
+def all_families() -> list[type[Family]]:
+    for module in pkgutil.iter_modules(families.__path__):
+        import_module(f"{families.__name__}.{module.name}")
     found = Family.__subclasses__()
     for family in found:  # the list grows as we go, by each family's own descendants
         found.extend(family.__subclasses__())
     return found
+
+
+def load_or_create(
+    source: ModelSource, recipe: Recipe, device: torch.device
+) -> tuple[Family, dict[str, str]]:
+    """`load`, unless `source` names a model that some family makes from nothing."""
+    for family in all_families():
+        if created := family.create(source.model, recipe, device):
+            if source.lora or source.config:
+                raise IcdError(
+                    f"--model {source.model} starts from nothing, so it takes no --lora or --config"
+                )
+            return created, {}
+    return load(source)
 
 
 def load(source: ModelSource) -> tuple[Family, dict[str, str]]:
@@ -36,7 +51,7 @@ def load(source: ModelSource) -> tuple[Family, dict[str, str]]:
     check_path(source)
     with quietly(), _explained(f"the model {source.model}"):
         pipeline, options = _single_file(source) if source.is_single_file else _folder(source)
-    family = next((family for family in families() if family.runs(pipeline)), None)
+    family = next((family for family in all_families() if family.runs(pipeline)), None)
     if family is None:
         raise IcdError(_unsupported(source, type(pipeline).__name__))
     unet = pipeline.unet.config
@@ -77,7 +92,7 @@ def _is_meant_as_path(name: str) -> bool:
 def _folder(source: ModelSource) -> tuple[Any, dict[str, str]]:
     index = diffusers.DiffusionPipeline.load_config(source.model)
     kind = index.get("_class_name")
-    if kind not in [family.pipeline_class.__name__ for family in families()]:
+    if kind not in [family.pipeline_class.__name__ for family in all_families()]:
         raise IcdError(_unsupported(source, kind))  # before gigabytes are fetched
 
     def attempt(**options: str) -> tuple[Any, dict[str, str]]:
@@ -105,14 +120,14 @@ def _folder(source: ModelSource) -> tuple[Any, dict[str, str]]:
 def _single_file(source: ModelSource) -> tuple[Any, dict[str, str]]:
     with safe_open(source.model, "pt") as file:
         names = file.keys()
-    family = next((family for family in families() if family.reads(names)), None)
+    family = next((family for family in all_families() if family.reads(names)), None)
     if family is None:
         raise IcdError(
             f"{source.model} is not a whole checkpoint of {_known()}; a LoRA goes in --lora"
         )
     # diffusers would guess from the shapes, and a wrong guess trains towards the wrong target.
     of_sd2 = ("cond_stage_model.model.", "conditioner.embedders.0.model.")
-    if not source.config and ("v_pred" in names or any(one.startswith(of_sd2) for one in names)):
+    if not source.config and ("v_pred" in names or any(name.startswith(of_sd2) for name in names)):
         raise IcdError(
             f"{source.model} may predict noise or v; give --config, "
             "a diffusers folder or hub name of a model that predicts the same"
@@ -131,7 +146,7 @@ def _merge_lora(pipeline: Any, lora: str) -> None:
 
 
 def _known() -> str:
-    return " or ".join(family.title for family in families() if family.has_latents)
+    return " or ".join(family.title for family in all_families() if family.published)
 
 
 def _unsupported(source: ModelSource, kind: object) -> str:

@@ -1,7 +1,7 @@
 """Prompts that fit a model's tokenizers, which would otherwise cut off the location tokens."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,42 +29,23 @@ class Naming(CaptionSettings):
         return self.exact[concept]
 
 
-class Prompter:
-    """Make it after adding tokens. It has its own copy of the tokenizers, for use in threads."""
+class PromptFitter:
+    """Fits prompts into `length` tokens. It copies the tokenizers, so add any new tokens first."""
 
-    def __init__(self, family: Family) -> None:
-        self.length = min(
-            min(tokenizer.model_max_length, encoder.config.max_position_embeddings)
-            for tokenizer, encoder in zip(family.tokenizers, family.encoders, strict=True)
-        )
-        self.room = self.length - 2  # the start and end tokens
-        self._framing = [
-            (one.bos_token_id, one.eos_token_id, one.pad_token_id) for one in family.tokenizers
-        ]
-        self._tokenizers = [
-            Tokenizer.from_str(one.backend_tokenizer.to_str()) for one in family.tokenizers
-        ]
+    def __init__(self, tokenizers: Sequence[Any], length: int) -> None:
+        self.length, self.room = length, length - 2  # without the start and end tokens
+        backends = [tokenizer.backend_tokenizer.to_str() for tokenizer in tokenizers]
+        self._tokenizers = list(map(Tokenizer.from_str, backends))  # safe to use in threads
         for tokenizer in self._tokenizers:
             tokenizer.no_padding()
             tokenizer.no_truncation()
 
     def tokens(self, text: str) -> list[list[int]]:
         """The text's ids from each tokenizer, without start, end or padding."""
-        return [one.encode(text, add_special_tokens=False).ids for one in self._tokenizers]
+        return [each.encode(text, add_special_tokens=False).ids for each in self._tokenizers]
 
     def count(self, text: str) -> int:
         return max(map(len, self.tokens(text)))
-
-    def ids(self, texts: Sequence[str]) -> NDArray[np.int64]:
-        """Texts × tokenizers × length, cut and padded as a stock pipeline does it."""
-        ids = np.empty((len(texts), len(self._tokenizers), self.length), np.int64)
-        for own, text in zip(ids, texts, strict=True):
-            for line, words, (start, end, pad) in zip(
-                own, self.tokens(text), self._framing, strict=True
-            ):
-                framed = [start, *words[: self.room], end]
-                line[: len(framed)], line[len(framed) :] = framed, pad
-        return ids
 
     def fit(self, caption: str, cells: Sequence[Cells], naming: Naming, floor: int) -> Fitted:
         """The prompt, within the limit. Each concept lists its cells best covered first.
@@ -72,16 +53,16 @@ class Prompter:
         The caption gives way first, down to `floor` tokens; then the last cells of whichever
         concept has the most. A concept keeps its name and one cell even if the floor must go.
         """
-        kept = [Cells(concept=one["concept"], indices=list(one["indices"])) for one in cells]
+        kept = [Cells(concept=entry["concept"], indices=list(entry["indices"])) for entry in cells]
         short = caption[: self.room * LONGEST_TOKEN]
         dropped = 0
-        while (excess := self.count(text := _ascending(short, kept, naming)) - self.room) > 0:
+        while (excess := self.count(text := full_prompt(short, kept, naming)) - self.room) > 0:
             words = self.count(short)
             if words > floor:
                 short = self._cut(short, max(floor, words - excess))
-            elif spare := sum(max(len(one["indices"]) - 1, 0) for one in kept):
+            elif spare := sum(max(len(entry["indices"]) - 1, 0) for entry in kept):
                 for _ in range(min(excess, spare)):
-                    max(kept, key=lambda one: len(one["indices"]))["indices"].pop()
+                    max(kept, key=lambda entry: len(entry["indices"]))["indices"].pop()
                     dropped += 1
             elif short:
                 short = self._cut(short, max(0, words - excess))
@@ -99,7 +80,32 @@ class Prompter:
         return text[:end].rstrip()
 
 
-def _ascending(caption: str, cells: Sequence[Cells], naming: Naming) -> str:
-    ordered = [Cells(concept=one["concept"], indices=sorted(one["indices"])) for one in cells]
-    said = [one for one in ordered if one["indices"] or naming.name(one["concept"])]
+class Prompter(PromptFitter):
+    """Fits and tokenizes prompts for a model's text encoders."""
+
+    def __init__(self, family: Family) -> None:
+        limits = [tokenizer.model_max_length for tokenizer in family.tokenizers]
+        limits += [encoder.config.max_position_embeddings for encoder in family.encoders]
+        super().__init__(family.tokenizers, min(limits))
+        self._special_ids = [
+            (each.bos_token_id, each.eos_token_id, each.pad_token_id) for each in family.tokenizers
+        ]
+
+    def ids(self, texts: Sequence[str]) -> NDArray[np.int64]:
+        """Texts × tokenizers × length, cut and padded as a stock pipeline does it."""
+        ids = np.empty((len(texts), len(self._tokenizers), self.length), np.int64)
+        for lines, text in zip(ids, texts, strict=True):
+            for line, words, special in zip(
+                lines, self.tokens(text), self._special_ids, strict=True
+            ):
+                start, end, pad = special
+                framed = [start, *words[: self.room], end]
+                line[: len(framed)], line[len(framed) :] = framed, pad
+        return ids
+
+
+def full_prompt(caption: str, cells: Sequence[Cells], naming: Naming) -> str:
+    """The prompt at any length, with each concept's cells in ascending order."""
+    ordered = [Cells(concept=entry["concept"], indices=sorted(entry["indices"])) for entry in cells]
+    said = [entry for entry in ordered if entry["indices"] or naming.name(entry["concept"])]
     return prompt(caption, said, naming)

@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from icd_pipeline.core.geometry import Grid
 from icd_pipeline.errors import IcdError
 
 RECORD = "icd.json"
-FORMAT = 2  # format 1 is laid out alike; its runs started from other defaults
+FORMAT = 2
 
 
 class Erased(BaseModel):
@@ -27,13 +27,6 @@ class RunRecord(BaseModel):
     concepts: dict[str, Erased] = {}
     summary: dict[str, Any] | None = None  # written last
 
-    @model_validator(mode="after")
-    def _name_what_format_1_lacked(self) -> Self:
-        if self.format == 1:
-            self.identity |= {"train.contrast": False, "train.gain": None}
-            self.identity.get("train.scratch", {})["compact"] = False
-        return self
-
     @property
     def finished(self) -> bool:
         return self.summary is not None
@@ -47,6 +40,11 @@ class RunRecord(BaseModel):
             fields = json.loads(path.read_bytes())
             if fields["format"] > FORMAT:
                 raise IcdError(f"{folder} was made by a later icd-pipeline; upgrade to use it")
+            if fields["format"] < FORMAT:
+                raise IcdError(
+                    f"{folder} is a run of format 1, which no release wrote and this one cannot "
+                    "use; train again in a new OUT"
+                )
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
             raise IcdError(f"{path} is damaged: it is not the record of a run") from error

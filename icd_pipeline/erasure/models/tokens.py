@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from icd_pipeline.core.captions import location_token
-from icd_pipeline.core.geometry import Grid
+from icd_pipeline.core.geometry import Grid, ceil_div
 from icd_pipeline.erasure.models.family import Family
 from icd_pipeline.errors import IcdError
 
@@ -44,13 +44,12 @@ def add_location_tokens(family: Family, grid: Grid) -> None:
 
 def sine_cosine(grid: Grid, width: int) -> Tensor:
     """Cells × width: waves of each cell's row and column, so that neighbours start alike."""
-    waves = -(-width // 4)
+    waves = ceil_div(width, 4)
     frequencies = 10_000 ** -(torch.arange(waves) / waves)
     cells = torch.arange(grid.cells)[:, None]
     down, across = cells // grid.columns * frequencies, cells % grid.columns * frequencies
-    return torch.stack([down.sin(), down.cos(), across.sin(), across.cos()], 2).flatten(1)[
-        :, :width
-    ]
+    stacked = torch.stack([down.sin(), down.cos(), across.sin(), across.cos()], 2)
+    return stacked.flatten(1)[:, :width]
 
 
 class TrainedRows(nn.Module):

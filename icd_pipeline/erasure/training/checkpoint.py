@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from icd_pipeline.erasure.training.learner import Learner
-from icd_pipeline.erasure.training.trainee import Trainee
+from icd_pipeline.erasure.training.model import TrainableModel
+from icd_pipeline.erasure.training.trainer import Trainer
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.storage import explaining_write_faults
 
@@ -23,20 +23,21 @@ class Progress(BaseModel):
     cuts: tuple[int, int, int] = (0, 0, 0)  # as in `Batch`
 
 
-def size(trainee: Trainee) -> int:
-    return 3 * sum(one.nbytes for one in trainee.trained().values())
+def size(model: TrainableModel) -> int:
+    """The bytes of a checkpoint: each trained value, and its two moments."""
+    return 3 * sum(weights.nbytes for weights in model.trained().values())
 
 
-def save(path: Path, learner: Learner, progress: Progress) -> None:
+def save(path: Path, trainer: Trainer, progress: Progress) -> None:
     tensors = {"losses": torch.tensor(progress.losses, dtype=torch.float64)}
-    for name, weights in learner.weights.items():
+    for name, weights in trainer.weights.items():
         tensors[f"weights/{name}"] = weights.detach()
-        state = learner.optimiser.state.get(weights, {})
+        state = trainer.optimiser.state.get(weights, {})
         tensors |= {f"{key}/{name}": value for key, value in state.items()}
     notes = {
         "format": FORMAT,
         "cuts": json.dumps(progress.cuts),
-        "scaler": json.dumps(learner.scaler.state_dict()),
+        "scaler": json.dumps(trainer.scaler.state_dict()),
     }
     partial = path.with_suffix(".partial")
     with explaining_write_faults(path):
@@ -51,7 +52,7 @@ def save(path: Path, learner: Learner, progress: Progress) -> None:
 
 
 @torch.no_grad()
-def load(path: Path, learner: Learner) -> Progress:
+def load(path: Path, trainer: Trainer) -> Progress:
     if not path.exists():
         return Progress()
     try:
@@ -59,15 +60,15 @@ def load(path: Path, learner: Learner) -> Progress:
             notes, names = file.metadata(), set(file.keys())
             if notes["format"] != FORMAT:
                 raise IcdError(f"{path} was written by a later icd-pipeline; upgrade to resume")
-            for name, weights in learner.weights.items():
+            for name, weights in trainer.weights.items():
                 weights.copy_(file.get_tensor(f"weights/{name}"))
                 if stored := [key for key in STATE if f"{key}/{name}" in names]:
-                    learner.optimiser.state[weights] = {
+                    trainer.optimiser.state[weights] = {
                         key: file.get_tensor(f"{key}/{name}").to(weights.device, copy=True)
                         for key in stored
                     }
             if scaler := json.loads(notes["scaler"]):
-                learner.scaler.load_state_dict(scaler)
+                trainer.scaler.load_state_dict(scaler)
             losses = file.get_tensor("losses").tolist()
             return Progress(losses=losses, cuts=json.loads(notes["cuts"]))
     except (SafetensorError, KeyError, TypeError) as error:

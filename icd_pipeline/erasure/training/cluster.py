@@ -52,7 +52,7 @@ class Cluster:
             torch.distributed.all_reduce(values)
         return values
 
-    def own(self, batch: int) -> slice:
+    def rank_slice(self, batch: int) -> slice:
         """This process's part of a step's samples."""
         share = batch // self.size
         return slice(self.rank * share, (self.rank + 1) * share)

@@ -33,6 +33,8 @@ def compile_unet(unet: Any, how: str) -> None:
     # All blocks of a class count as one function, which would be given up after 8 shapes.
     config.recompile_limit = config.accumulated_recompile_limit = 4096
     config.suppress_errors = True  # with no C compiler for Triton, it warns and trains uncompiled
-    blocks = [one for one in unet.modules() if isinstance(one, ResnetBlock2D | Transformer2DModel)]
+    blocks = [
+        layer for layer in unet.modules() if isinstance(layer, ResnetBlock2D | Transformer2DModel)
+    ]
     for part in blocks if how == "blocks" else [unet]:
         part.compile(dynamic=False)

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-import torch
-from diffusers.utils import convert_state_dict_to_diffusers
+from diffusers.utils import convert_state_dict_to_diffusers, convert_state_dict_to_kohya
 from peft import get_peft_model_state_dict
 from safetensors import SafetensorError
 from safetensors.torch import save_file
@@ -23,6 +22,7 @@ NEGATIVE = "exports/icd-negative.safetensors"
 
 
 def export(out: Path, family: Family, prompter: Prompter, grid: Grid | None, negative: str) -> None:
+    """Save the pipeline, and beside it any LoRA, location tokens and negative embedding."""
     is_lora = bool(getattr(family.unet, "peft_config", None))
     if grid or negative or is_lora:
         (out / "exports").mkdir(exist_ok=True)
@@ -58,13 +58,6 @@ def _export_lora(out: Path, family: Family) -> None:
     family.pipeline.save_lora_weights(
         out, unet_lora_layers=convert_state_dict_to_diffusers(weights), weight_name=LORA
     )
-    kohya = {}
-    for name, matrix in weights.items():
-        layer, half, _ = name.rsplit(".", 2)
-        stem = "lora_unet_" + layer.replace(".", "_")
-        if half == "lora_A":
-            kohya[f"{stem}.lora_down.weight"] = matrix
-            kohya[f"{stem}.alpha"] = torch.tensor(float(len(matrix)))
-        else:
-            kohya[f"{stem}.lora_up.weight"] = matrix
-    save_file(kohya, out / KOHYA_LORA)
+    kohya = convert_state_dict_to_kohya({f"unet.{name}": value for name, value in weights.items()})
+    # Its alphas are integers, where kohya's own files have floats.
+    save_file({name: value.float() for name, value in kohya.items()}, out / KOHYA_LORA)

@@ -1,43 +1,37 @@
-"""What a run will do: its model, its settings resolved, and its plan."""
+"""What a run will do: its model, its settings resolved, its plan of batches and its objective."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from icd_pipeline.core.captions import label
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.erasure.models.family import Family
-from icd_pipeline.erasure.models.loading import load
+from icd_pipeline.erasure.models import tokens
+from icd_pipeline.erasure.models.loading import load_or_create
 from icd_pipeline.erasure.models.prompts import Prompter
-from icd_pipeline.erasure.models.record import FORMAT, RunRecord
-from icd_pipeline.erasure.models.scratch import Scratch
-from icd_pipeline.erasure.models.settings import SCRATCH, ModelSource
-from icd_pipeline.erasure.models.tokens import (
-    add_location_tokens,
-    has_location_tokens,
-    location_tokens,
-)
+from icd_pipeline.erasure.models.record import Erased, RunRecord
+from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.sampling.negative import Negatives
 from icd_pipeline.erasure.sampling.sampler import Sampler
-from icd_pipeline.erasure.training.buckets import bucket_sizes
 from icd_pipeline.erasure.training.cluster import Cluster
-from icd_pipeline.erasure.training.contrast import ContrastTrainee, gain_for
-from icd_pipeline.erasure.training.defaults import choose, for_run, scratch_side
+from icd_pipeline.erasure.training.data.buckets import bucket_sizes
+from icd_pipeline.erasure.training.data.plan import BatchPlan
+from icd_pipeline.erasure.training.data.selection import require_captions, select_samples
+from icd_pipeline.erasure.training.defaults import choose, default_objective, with_sampling_defaults
 from icd_pipeline.erasure.training.folder import RunFolder
-from icd_pipeline.erasure.training.lessons import Lessons
-from icd_pipeline.erasure.training.plan import Plan
-from icd_pipeline.erasure.training.selection import select
+from icd_pipeline.erasure.training.geom_erasing import concept_names, training_caption
+from icd_pipeline.erasure.training.model import TrainableModel
+from icd_pipeline.erasure.training.objectives.base import Objective
 from icd_pipeline.erasure.training.settings import OPERATIONAL
-from icd_pipeline.erasure.training.trainee import Trainee
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import derive_seed
 
+REMEMBERED_PLACES = 100
 
-class Job:
-    """Making one loads the model and reads the sidecars; it writes nothing."""
+
+class TrainingJob:
+    """Making one, from `train_model`'s arguments, loads the model and plans; it writes nothing."""
 
     def __init__(
         self,
@@ -46,93 +40,108 @@ class Job:
         source: ModelSource,
         recipe: Recipe,
         concepts: Sequence[str] | None = None,
+        objective: Callable[["TrainingJob"], Objective] | None = None,
     ) -> None:
         self.dataset, self.source = dataset, source
+        self.recipe = recipe = with_sampling_defaults(recipe)
+        self.settings = settings = recipe.train
         self.cluster = cluster = Cluster()
         self.folder = RunFolder(out)
         self.earlier = self.folder.earlier_run()
-        self._format = self.earlier.format if self.earlier else FORMAT
-        self.recipe = recipe = for_run(recipe, self._format)
-        self.settings = settings = recipe.train
 
-        is_new = source.model == SCRATCH
-        if is_new and (source.lora or source.config):
-            raise IcdError("--model scratch starts from nothing, so it takes no --lora or --config")
-        self.family: Family
-        self.load_options: dict[str, str]
-        if is_new:
-            side = scratch_side(settings, recipe.size, cluster.device)
-            self.family, self.load_options = Scratch.create(settings.scratch, side, recipe.seed), {}
-        else:
-            self.family, self.load_options = load(source)
-        family = self.family
-        self.choices = choices = choose(settings, family, cluster.device, is_new)
-        self._gain = settings.gain or gain_for(family, recipe.generate)
+        self.family, self.load_options = load_or_create(source, recipe, cluster.device)
+        family, self.noise_process = self.family, self.family.noise_process
+        self.choices = choices = choose(settings, family, cluster.device)
         batch = choices.batch_size * cluster.size
-        self.selection = select(
-            dataset, settings, recipe.captions, concepts, choices.steps * batch, recipe.seed
-        )
-        identity = self._identity()
-        self.folder.check_same(self.earlier, identity)
-
-        multiple = family.scale * 2**family.unet.num_upsamplers
-        sizes = bucket_sizes(choices.size, multiple) if settings.buckets else [choices.size]
-        self.plan = Plan(self.selection, recipe, sizes, batch, choices.steps)
+        self.rank_slice = cluster.rank_slice(batch)
+        self.selection = select_samples(dataset, recipe, concepts, choices.steps * batch)
+        sizes = [choices.size]
+        if settings.buckets:
+            sizes = bucket_sizes(choices.size, family.size_multiple)
+        self.plan = BatchPlan(self.selection, recipe, sizes, batch, choices.steps)
         self.examples = self.plan.examples()
 
-        self.had_tokens = has_location_tokens(family)
-        self.record = self._new_record(identity)
+        fingerprint = family.fingerprint()  # before any token is added
+        self.had_tokens = tokens.has_location_tokens(family)
+        self.record = self._new_record()
         if settings.location:
-            add_location_tokens(family, recipe.captions.grid)
-        self.prompter = Prompter(family)
-        self.lessons = Lessons(self.plan, self.prompter)
-        self.record.concepts |= self.lessons.erased(self.examples)
+            tokens.add_location_tokens(family, recipe.captions.grid)
+        self.prompter, self.names = Prompter(family), concept_names(recipe, self.plan.concepts)
         self.sampler = Sampler(family, self.prompter, recipe.generate)
+        self.objective = (objective or default_objective(settings))(self)
+        if self.objective.needs_captions and not settings.caption_template:
+            require_captions(self.selection)
+        self.record.concepts |= self._erased_concepts()
+        self.record.identity = self._identity(fingerprint)
+        self.folder.refuse_other_run(self.earlier, self.record)
 
-    def trainee(self) -> Trainee:
-        choices, cluster = self.choices, self.cluster
-        family, rows = self.family, self._rows()
-        trainee: Trainee
-        if self.settings.contrast:
-            trainee = ContrastTrainee(
-                family, rows, self._gain, torch.tensor(self.prompter.ids([""]))
-            )
-        else:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(derive_seed(self.recipe.seed, "lora"))
-                trainee = Trainee(family, choices.trainable, rows, self.settings.lora_rank)
-        trainee.place(cluster.device, choices.dtype, restorable=cluster.leads)
-        return trainee
+    def trainable_model(self) -> TrainableModel:
+        """The model on its device, with the objective's weights unfrozen. Call it once."""
+        model = TrainableModel(self.family, self.objective)
+        self.objective.unfreeze(model, self)
+        model.place(self.cluster.device, self.choices.dtype, restorable=self.cluster.leads)
+        return model
+
+    def trained_token_ids(self) -> list[Collection[int]]:
+        """For each tokenizer, the ids whose embeddings learn."""
+        texts, special_ids = [], []
+        if self.settings.location:
+            texts.append("".join(tokens.location_tokens(self.recipe.captions.grid)))
+        if self.choices.trainable == "all":
+            texts += {
+                training_caption(row, self.recipe) for row in map(self.plan.row, self.examples)
+            }
+            texts += [",", *self.names.exact.values()]
+            special_ids = self.family.tokenizers[0].all_special_ids
+        tokenized = [self.prompter.tokens(text) for text in texts]
+        return [
+            {*special_ids, *(token for ids in tokenized for token in ids[number])}
+            for number in range(len(self.family.tokenizers))
+        ]
+
+    def sampler_at_training_size(self, **changes: object) -> Sampler:
+        """`changes`, here and in `negatives`, replace fields of the recipe's `generate`."""
+        changes["width"], changes["height"] = self.choices.size
+        return Sampler(self.family, self.prompter, self.recipe.generate.model_copy(update=changes))
 
     def negatives(self, **changes: object) -> Negatives:
         settings = self.recipe.generate.model_copy(update=changes)
         return Negatives(self.prompter, self.record.concepts, self.record.grid, settings)
 
-    def _new_record(self, identity: dict[str, Any]) -> RunRecord:
+    def _new_record(self) -> RunRecord:
         """A model that was erased before keeps its tokens, and its concepts stay erased."""
-        model, grid = self.source.model, self.recipe.captions.grid
-        inherited = None if model == SCRATCH else RunRecord.of_model(model)
-        record = RunRecord(
-            format=self._format,
-            identity=identity,
-            generate=self.recipe.generate.model_dump(mode="json", exclude_defaults=True),
-            grid=inherited.grid if inherited else None,
-            concepts=inherited.concepts if inherited else {},
-        )
+        generate = self.recipe.generate.model_dump(mode="json", exclude_defaults=True)
+        record = RunRecord(identity={}, generate=generate)
+        if self.family.pretrained and (inherited := RunRecord.of_model(self.source.model)):
+            record.grid, record.concepts = inherited.grid, inherited.concepts
         if self.settings.location:
-            if record.grid and record.grid != grid:
+            if record.grid and record.grid != self.recipe.captions.grid:
                 rows, columns = record.grid
                 raise IcdError(f"the model's location tokens need captions.grid={rows}x{columns}")
-            record.grid = grid
+            record.grid = self.recipe.captions.grid
         return record
 
-    def _identity(self) -> dict[str, Any]:
+    def _erased_concepts(self) -> dict[str, Erased]:
+        """What generation can steer away from: the names, and some examples' cells."""
+        if not (self.settings.name or self.settings.location):
+            return {}
+        erased = {concept: Erased(name=name) for concept, name in self.names.exact.items()}
+        wanted = set(erased) if self.settings.location else set()
+        for example in self.examples:
+            if not wanted:
+                break
+            if label(self.plan.row(example), self.recipe.captions, wanted):
+                for cells in self.plan.cells(example):
+                    if cells["concept"] in wanted:
+                        erased[cells["concept"]].places.append(cells["indices"])
+                wanted = {name for name in wanted if len(erased[name].places) < REMEMBERED_PLACES}
+        return erased
+
+    def _identity(self, fingerprint: str) -> dict[str, Any]:
         recipe, choices = self.recipe, self.choices
         train = recipe.train.model_dump(mode="json", exclude=OPERATIONAL)
         train |= {key: value for key, value in choices._asdict().items() if key in train}
-        train["resolution"] = list(choices.size)
-        if recipe.train.contrast:
-            train["gain"] = self._gain
+        train |= {"resolution": list(choices.size)} | self.objective.chosen_settings
         # The processes may change in number, as long as a step has the same samples.
         train["batch_size × processes"] = train.pop("batch_size") * self.cluster.size
         captions = recipe.captions.model_dump(mode="json")
@@ -141,24 +150,10 @@ class Job:
             for *_, row in self.selection.samples
         )
         return {
-            "model": self.family.fingerprint(),
+            "model": fingerprint,
             "concepts": self.selection.concepts,
             "seed": recipe.seed,
             **{f"train.{key}": value for key, value in train.items()},
             **{f"captions.{key}": value for key, value in captions.items()},
             "samples": f"{derive_seed(*rows):016x}",
         }
-
-    def _rows(self) -> list[Collection[int]]:
-        """For each tokenizer, the ids whose embeddings learn."""
-        texts = ["".join(location_tokens(self.recipe.captions.grid))] * self.settings.location
-        special: list[int] = []
-        if self.choices.trainable == "all":
-            texts += {self.lessons.caption(example) for example in self.examples}
-            texts += [",", *self.lessons.naming.exact.values()]
-            special = self.family.tokenizers[0].all_special_ids
-        spelled = [self.prompter.tokens(text) for text in texts]
-        return [
-            {*special, *(token for ids in spelled for token in ids[number])}
-            for number in range(len(self.family.tokenizers))
-        ]

@@ -1,9 +1,9 @@
-"""The training loop."""
+"""The loop around the training step: logging, checkpoints, sample sheets and timing."""
 
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from statistics import median
 from typing import NamedTuple
@@ -13,15 +13,12 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from icd_pipeline.erasure.training import checkpoint
-from icd_pipeline.erasure.training.batches import Batches
 from icd_pipeline.erasure.training.checkpoint import Progress
-from icd_pipeline.erasure.training.cluster import Cluster
 from icd_pipeline.erasure.training.compiling import compile_unet, worthwhile
+from icd_pipeline.erasure.training.data.batches import Batch
 from icd_pipeline.erasure.training.estimates import clock
-from icd_pipeline.erasure.training.folder import RunFolder
-from icd_pipeline.erasure.training.learner import Learner
-from icd_pipeline.erasure.training.plan import Plan
 from icd_pipeline.erasure.training.previews import Previews
+from icd_pipeline.erasure.training.trainer import Trainer
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.progress import progress_bar
 
@@ -33,13 +30,13 @@ MOST_SHEETS = 10
 
 
 class Speed(NamedTuple):
-    images_per_second: float  # the median stretch, so without warm-up, checkpoints and sheets
+    images_per_second: float  # the median interval, so without warm-up, checkpoints and sheets
     warm_up_seconds: float
     data_wait: float  # the share of the time that the loop waited for a batch
     compiled: str
 
 
-class Chore:
+class Periodic:
     """Due every so many steps; or, left open, as often as takes a twentieth of the time."""
 
     def __init__(self, every: int | None, seconds: float, gap: int = 0) -> None:
@@ -64,31 +61,33 @@ class Chore:
         self._seconds = self._done - start
 
 
-class Loop:
-    def __init__(
-        self, learner: Learner, plan: Plan, folder: RunFolder, previews: Previews, cluster: Cluster
-    ) -> None:
-        self._learner, self._plan, self._folder = learner, plan, folder
-        self._previews, self._cluster, self._settings = previews, cluster, plan.recipe.train
-        stored = checkpoint.size(learner.trainee)
-        self._saving = Chore(self._settings.checkpoint_every, stored / DISK_BYTES_PER_SECOND)
-        self._drawing = Chore(self._settings.preview_every, 0, gap=plan.steps // MOST_SHEETS)
-        self._stretches: list[tuple[int, float]] = []  # steps and seconds between two reports
+class TrainingLoop:
+    def __init__(self, trainer: Trainer, previews: Previews) -> None:
+        job, plan = trainer.job, trainer.job.plan
+        self._trainer, self._previews, self._plan = trainer, previews, plan
+        self._folder, self._cluster, self._settings = job.folder, job.cluster, job.settings
+        stored = checkpoint.size(trainer.model)
+        self._saving = Periodic(self._settings.checkpoint_every, stored / DISK_BYTES_PER_SECOND)
+        self._drawing = Periodic(self._settings.preview_every, 0, gap=plan.steps // MOST_SHEETS)
+        self._intervals: list[tuple[int, float]] = []  # steps and seconds between two reports
         self._compiled = "never"
 
-    def run(self, batches: Batches, progress: Progress) -> Speed:
+    def run(self, make_batch: Callable[[int], Batch], progress: Progress) -> Speed:
+        """Take the steps that `progress` lacks, and add them to it."""
         cluster, steps, first = self._cluster, self._plan.steps, len(progress.losses)
         report_every = 1 if cluster.device.type == "cpu" else GPU_STEPS_PER_REPORT
         if self._settings.compile != "auto":
             self._compile(self._settings.compile)
         with ExitStack() as stack:
-            ahead = cluster.prefetch(batches, range(first, steps))
+            ahead = cluster.prefetch(make_batch, range(first, steps))
             stack.enter_context(closing(ahead))
             bar = progress_bar("steps", steps, initial=first, disable=not cluster.leads)
             stack.enter_context(bar)
-            board = None
+            tensorboard = None
             if cluster.leads:
-                board = stack.enter_context(SummaryWriter(self._folder.logs, purge_step=first + 1))
+                tensorboard = stack.enter_context(
+                    SummaryWriter(self._folder.logs, purge_step=first + 1)
+                )
                 with self._drawing.timed(first):
                     self._previews.draw_before()
 
@@ -97,20 +96,20 @@ class Loop:
                 asked = time.perf_counter()
                 batch = next(ahead)
                 waited += time.perf_counter() - asked
-                losses.append(self._learner.step(step - 1, batch))
+                losses.append(self._trainer.step(step - 1, batch))
                 cuts.append(batch.cuts)
                 is_set = self._saving.is_set_for(step) or self._drawing.is_set_for(step)
                 if step % report_every and step < steps and not is_set:
                     continue
-                self._report(progress, losses, cuts, board)
-                self._stretches.append((len(losses), time.perf_counter() - start))
+                self._report(progress, losses, cuts, tensorboard)
+                self._intervals.append((len(losses), time.perf_counter() - start))
                 bar.set_postfix(loss=f"{progress.losses[-1]:.4f}", refresh=False)
                 bar.update(len(losses))
-                if len(self._stretches) == 2 and step < steps:  # the first one tunes kernels
+                if len(self._intervals) == 2 and step < steps:  # the first one tunes kernels
                     bar.clear()
-                    self._look_ahead(steps - step)
-                if board:
-                    self._do_chores(step, progress, board)
+                    self._estimate_and_compile(steps - step)
+                if tensorboard:
+                    self._save_and_preview(step, progress, tensorboard)
                 losses, cuts, start = [], [], time.perf_counter()
         return self._speed(waited)
 
@@ -119,7 +118,7 @@ class Loop:
         progress: Progress,
         losses: list[Tensor],
         cuts: list[tuple[int, int, int]],
-        board: SummaryWriter | None,
+        tensorboard: SummaryWriter | None,
     ) -> None:
         """Totals over all processes, so that a loss that is not finite stops every one."""
         cluster = self._cluster
@@ -130,27 +129,29 @@ class Loop:
             if not math.isfinite(loss):
                 raise self._diverged(f"the loss is not finite at step {step}")
             progress.losses.append(loss)
-            if board:
-                board.add_scalar("loss", loss, step)
-        if board:
-            board.add_scalar("learning_rate", self._learner.optimiser.param_groups[0]["lr"], step)
+            if tensorboard:
+                tensorboard.add_scalar("loss", loss, step)
+        if tensorboard:
+            tensorboard.add_scalar(
+                "learning_rate", self._trainer.optimiser.param_groups[0]["lr"], step
+            )
         if lost[2] and not progress.cuts[2]:
             log.warning("Some prompts have no room for all their cells; the summary counts them.")
         before = progress.cuts
         progress.cuts = before[0] + lost[0], before[1] + lost[1], before[2] + lost[2]
 
-    def _do_chores(self, step: int, progress: Progress, board: SummaryWriter) -> None:
+    def _save_and_preview(self, step: int, progress: Progress, tensorboard: SummaryWriter) -> None:
         is_last = step == self._plan.steps
         saves, draws = self._saving.is_due(step), is_last or self._drawing.is_due(step)
-        if (saves or draws) and not self._learner.is_finite():
+        if (saves or draws) and not self._trainer.weights_are_finite():
             raise self._diverged(f"the weights are not finite after step {step}")
         if saves and not is_last:
             with self._saving.timed(step):
-                checkpoint.save(self._folder.checkpoint, self._learner, progress)
-                board.flush()
+                checkpoint.save(self._folder.checkpoint, self._trainer, progress)
+                tensorboard.flush()
         if draws:
             with self._drawing.timed(step):
-                self._previews.draw_sheet(step, board)
+                self._previews.draw_sheet(step, tensorboard)
 
     def _diverged(self, what: str) -> IcdError:
         kept = "; the last checkpoint is intact" if self._folder.checkpoint.exists() else ""
@@ -159,8 +160,8 @@ class Loop:
             "run with a lower learning rate"
         )
 
-    def _look_ahead(self, remaining: int) -> None:
-        cluster, (steps, seconds) = self._cluster, self._stretches[-1]
+    def _estimate_and_compile(self, remaining: int) -> None:
+        cluster, (steps, seconds) = self._cluster, self._intervals[-1]
         estimate = torch.tensor(remaining * seconds / steps, device=cluster.device)
         seconds = float(cluster.total(estimate)) / cluster.size  # so that all decide alike
         log.info("The other %d steps take about %s.", remaining, clock(seconds))
@@ -168,12 +169,12 @@ class Loop:
             self._compile(worthwhile(seconds, len(self._plan.buckets)))
 
     def _compile(self, how: str) -> None:
-        compile_unet(self._learner.trainee.unet, how)
+        compile_unet(self._trainer.model.unet, how)
         self._compiled = how
 
     def _speed(self, waited: float) -> Speed:
-        usual = median(seconds / steps for steps, seconds in self._stretches)
-        total = sum(seconds for _, seconds in self._stretches)
-        warm_up = max(0, total - usual * sum(steps for steps, _ in self._stretches))
+        usual = median(seconds / steps for steps, seconds in self._intervals)
+        total = sum(seconds for _, seconds in self._intervals)
+        warm_up = max(0, total - usual * sum(steps for steps, _ in self._intervals))
         share = waited / (total - warm_up)
         return Speed(self._plan.batch_size / usual, warm_up, min(share, 1), self._compiled)

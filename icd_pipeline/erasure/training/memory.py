@@ -42,14 +42,14 @@ def plan_slices(
     if device.type != "cuda" or settings.micro_batch:
         micro_batch = min(settings.micro_batch or batch, batch)
         return Slicing(micro_batch, bool(settings.gradient_checkpointing))
-    one = saved_bytes(model, lambda: forward(1))
-    each = saved_bytes(model, lambda: forward(2)) - one if batch > 1 else one
+    first = saved_bytes(model, lambda: forward(1))
+    each = saved_bytes(model, lambda: forward(2)) - first if batch > 1 else first
     ours = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
     free = min(ours, capacity(device)) - torch.cuda.memory_allocated(device)
     trained = sum(weights.numel() for weights in model.parameters() if weights.requires_grad)
     # Gradients that accumulate over slices lie beside the buckets in which processes share them.
     per_value = OPTIMISER_BYTES + 4 * torch.distributed.is_initialized()
-    room = free - trained * per_value - (one - each)
+    room = free - trained * per_value - (first - each)
     return slices_within(room, each, batch, settings.gradient_checkpointing)
 
 

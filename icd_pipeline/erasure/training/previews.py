@@ -8,30 +8,28 @@ import torch
 from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
-from icd_pipeline.erasure.sampling.negative import Negatives
-from icd_pipeline.erasure.sampling.sampler import Request, Sampler
-from icd_pipeline.erasure.training.folder import RunFolder
-from icd_pipeline.erasure.training.trainee import Trainee
+from icd_pipeline.erasure.sampling.sampler import Request
+from icd_pipeline.erasure.training.geom_erasing import training_caption
+from icd_pipeline.erasure.training.job import TrainingJob
+from icd_pipeline.erasure.training.model import TrainableModel
 from icd_pipeline.records import Pixels
 from icd_pipeline.system.storage import writing
 
 SMALLEST_TILE = 128
+MOST_STEPS = 20
 
 
 class Previews:
-    def __init__(
-        self,
-        trainee: Trainee,
-        sampler: Sampler,
-        negatives: Negatives,
-        prompts: Sequence[str],
-        folder: RunFolder,
-    ) -> None:
-        self._trainee, self._sampler, self._folder = trainee, sampler, folder
-        self._requests = [
-            Request(prompt, seed, sampler.guidance, "", negatives.prompt("", seed).text)
-            for seed, prompt in enumerate(prompts)
-        ]
+    def __init__(self, job: TrainingJob, model: TrainableModel) -> None:
+        self._model, self._folder, plan, negatives = model, job.folder, job.plan, job.negatives()
+        self._sampler = job.sampler_at_training_size(steps=min(job.sampler.steps, MOST_STEPS))
+        # Marked samples' captions first: the model is likeliest to draw the concept for those.
+        examples = sorted(job.examples, key=lambda example: not plan.samples[example.sample].marked)
+        self._requests = []
+        for seed, example in enumerate(examples[: job.settings.previews]):
+            prompt = training_caption(plan.row(example), job.recipe)
+            negative = negatives.prompt("", seed).text
+            self._requests.append(Request(prompt, seed, self._sampler.guidance, "", negative))
         self._before: Pixels | None = None
         self.latest: Path | None = None
 
@@ -39,7 +37,7 @@ class Previews:
         """A resumed run has no untrained model to draw with, and reads the first run's row."""
         path = self._folder.work / "before.png"
         if self._requests and not self._folder.checkpoint.exists():
-            row = self._row([one._replace(early_negative="") for one in self._requests])
+            row = self._row([request._replace(early_negative="") for request in self._requests])
             with writing(path) as file:
                 Image.fromarray(row).save(file, "PNG")
         if path.exists():
@@ -60,5 +58,5 @@ class Previews:
 
     def _row(self, requests: Sequence[Request]) -> Pixels:
         # Uncompiled: a few images would not earn back the compiling of their own shape.
-        with torch.compiler.set_stance("force_eager"), self._trainee.autocast():
+        with torch.compiler.set_stance("force_eager"), self._model.autocast():
             return np.concatenate(self._sampler.draw(requests), axis=1)

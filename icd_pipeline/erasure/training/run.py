@@ -1,31 +1,33 @@
-"""A job carried out: cache, learn, export."""
+"""A job carried out: cache, train, export."""
 
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import torch
+from torch.nn import Module
 
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.models.settings import ModelSource
-from icd_pipeline.erasure.sampling.sampler import Sampler
 from icd_pipeline.erasure.training import checkpoint
-from icd_pipeline.erasure.training.batches import Batches
 from icd_pipeline.erasure.training.card import model_card
 from icd_pipeline.erasure.training.checkpoint import Progress
+from icd_pipeline.erasure.training.data.batches import make_batch
+from icd_pipeline.erasure.training.data.images import ImageReader
+from icd_pipeline.erasure.training.data.latents import LatentCache
 from icd_pipeline.erasure.training.estimates import disk_size, require_room
 from icd_pipeline.erasure.training.export import export
-from icd_pipeline.erasure.training.job import Job
-from icd_pipeline.erasure.training.latents import LatentCache
-from icd_pipeline.erasure.training.learner import Learner
-from icd_pipeline.erasure.training.loop import Loop, Speed
-from icd_pipeline.erasure.training.pictures import Pictures
+from icd_pipeline.erasure.training.job import TrainingJob
+from icd_pipeline.erasure.training.loop import Speed, TrainingLoop
+from icd_pipeline.erasure.training.model import TrainableModel
+from icd_pipeline.erasure.training.objectives.base import Objective
 from icd_pipeline.erasure.training.previews import Previews
 from icd_pipeline.erasure.training.summary import TrainSummary
-from icd_pipeline.erasure.training.trainee import Trainee
+from icd_pipeline.erasure.training.trainer import Trainer
 from icd_pipeline.errors import IcdError, memory_advice
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.system.devices import DTYPE_NAMES
@@ -33,7 +35,6 @@ from icd_pipeline.system.storage import write_text
 
 log = logging.getLogger(__name__)
 
-PREVIEW_STEPS = 20
 OUT_OF_MEMORY = (
     "any checkpoint is intact. Repeat the command with --set train.micro_batch=1 "
     "--set train.gradient_checkpointing=true --set train.previews=0, "
@@ -42,13 +43,18 @@ OUT_OF_MEMORY = (
 
 
 def train_model(
-    dataset: Dataset, out: Path, source: ModelSource, recipe: Recipe, concepts: Sequence[str] | None
+    dataset: Dataset,
+    out: Path,
+    source: ModelSource,
+    recipe: Recipe,
+    concepts: Sequence[str] | None,
+    objective: Callable[[TrainingJob], Objective] | None = None,
 ) -> TrainSummary:
-    """Erase the concepts from the model, or resume doing so, and leave the result in `out`."""
-    return run(Job(dataset, out, source, recipe, concepts))
+    """Erase the concepts from the model, or resume doing so, and leave the result in `out`.
 
-
-def run(job: Job) -> TrainSummary:
+    `objective`, such as a subclass of `Objective`, replaces the one that the recipe implies.
+    """
+    job = TrainingJob(dataset, out, source, recipe, concepts, objective)
     cluster, folder = job.cluster, job.folder
     cluster.wait()  # all have read OUT as it was
     if job.earlier and job.earlier.summary:
@@ -64,20 +70,19 @@ def run(job: Job) -> TrainSummary:
         cluster.wait()
         if not folder.work.is_dir():
             raise IcdError(f"{folder.path} must be on storage that all nodes share")
-        trainee = job.trainee()
+        model = job.trainable_model()
         if cluster.leads:
-            _announce(job, trainee)
-        pictures = stack.enter_context(closing(Pictures(job.dataset, job.plan, folder.work)))
-        summary = _learn(job, trainee, pictures)
+            _announce(job, model)
+        summary = _train(job, model)
         if cluster.leads:
-            _save(job, trainee, summary)
+            _save(job, model, summary)
     cluster.wait()
     if cluster.leads:
         folder.tidy()
     return summary
 
 
-def _announce(job: Job, trainee: Trainee) -> None:
+def _announce(job: TrainingJob, model: TrainableModel) -> None:
     plan, choices = job.plan, job.choices
     log.info(
         "Training %s of %s on %s: %d steps of %d, from %d of %d samples.",
@@ -85,10 +90,10 @@ def _announce(job: Job, trainee: Trainee) -> None:
         *(plan.batch_size, len(plan.samples), job.selection.available),
     )
     networks = [
-        one for one in job.family.pipeline.components.values() if hasattr(one, "parameters")
+        part for part in job.family.pipeline.components.values() if isinstance(part, Module)
     ]
-    result = 4 * sum(weights.numel() for one in networks for weights in one.parameters())
-    saved = checkpoint.size(trainee)
+    result = 4 * sum(weights.numel() for network in networks for weights in network.parameters())
+    saved = checkpoint.size(model)
     log.info("The result takes %s, and a checkpoint %s.", disk_size(result), disk_size(saved))
     # The old checkpoint stays until the next one, or the result, is whole.
     needed = max(result, saved) + (0 if job.folder.checkpoint.exists() else saved)
@@ -97,7 +102,7 @@ def _announce(job: Job, trainee: Trainee) -> None:
         log.info("Sample sheets are drawn without the safety checker; the saved model keeps it.")
 
 
-def _learn(job: Job, trainee: Trainee, pictures: Pictures) -> TrainSummary:
+def _train(job: TrainingJob, model: TrainableModel) -> TrainSummary:
     cluster, plan, settings = job.cluster, job.plan, job.settings
     on_gpu = cluster.device.type == "cuda"
     if on_gpu:
@@ -105,41 +110,31 @@ def _learn(job: Job, trainee: Trainee, pictures: Pictures) -> TrainSummary:
         # Timing cuDNN's algorithms takes seconds for each shape.
         torch.backends.cudnn.benchmark = plan.steps >= 100 * len(plan.buckets)
 
-    start, read = time.perf_counter(), pictures.read
+    reader = ImageReader(job.dataset, plan, job.folder.work)
+    start, read = time.perf_counter(), reader.read
     # An example that is shown only once is encoded only once with no cache, too.
     repays = plan.steps * plan.batch_size >= 1.5 * len(job.examples)
     if settings.views != "fresh" and (repays if settings.cache is None else settings.cache):
         where = settings.cache_dir or job.folder.work / "latents"
         cache = LatentCache(where, plan, job.examples, job.family)
-        cache.fill(pictures, cluster)
+        cache.fill(reader, cluster)
         read = cache.read
     cache_seconds = time.perf_counter() - start
 
-    batches = Batches(job.lessons, job.family, read, cluster.own(plan.batch_size), on_gpu)
-    learner = Learner(trainee, job.recipe, job.choices, cluster, batches(0))
-    progress = checkpoint.load(job.folder.checkpoint, learner)
+    batch_of_step = partial(make_batch, job, read)
+    trainer = Trainer(job, model, probe=batch_of_step(0))
+    progress = checkpoint.load(job.folder.checkpoint, trainer)
     if first := len(progress.losses):
         log.info("Resuming after step %d.", first)
-    previews = _previews(job, trainee)
-    speed = Loop(learner, plan, job.folder, previews, cluster).run(batches, progress)
-    learner.optimiser.state.clear()
-    return _summary(job, learner, progress, speed, first, cache_seconds, previews.latest)
+    previews = Previews(job, model)
+    speed = TrainingLoop(trainer, previews).run(batch_of_step, progress)
+    trainer.optimiser.state.clear()
+    return _summary(trainer, progress, speed, first, cache_seconds, previews.latest)
 
 
-def _previews(job: Job, trainee: Trainee) -> Previews:
-    # Marked samples' captions first: the model is likeliest to draw the concept for those.
-    shown = sorted(job.examples, key=lambda one: not job.plan.samples[one.sample].marked)
-    prompts = [job.lessons.caption(one) for one in shown[: job.settings.previews]]
-    width, height = job.choices.size
-    steps = min(job.sampler.steps, PREVIEW_STEPS)
-    quick = {"steps": steps, "width": width, "height": height}
-    sampler = Sampler(job.family, job.prompter, job.recipe.generate.model_copy(update=quick))
-    return Previews(trainee, sampler, job.negatives(), prompts, job.folder)
-
-
-def _save(job: Job, trainee: Trainee, summary: TrainSummary) -> None:
+def _save(job: TrainingJob, model: TrainableModel, summary: TrainSummary) -> None:
     out, record = job.folder.path, job.record
-    trainee.restore()
+    model.restore()
     typical = job.negatives(negative_cells="typical", negative_window=1).prompt("", 0).text
     export(out, job.family, job.prompter, record.grid, typical)
     write_text(out / "README.md", model_card(job, summary))
@@ -148,14 +143,14 @@ def _save(job: Job, trainee: Trainee, summary: TrainSummary) -> None:
 
 
 def _summary(
-    job: Job,
-    learner: Learner,
+    trainer: Trainer,
     progress: Progress,
     speed: Speed,
     first: int,
     cache_seconds: float,
     sheet: Path | None,
 ) -> TrainSummary:
+    job = trainer.job
     plan, choices, device = job.plan, job.choices, job.cluster.device
     tenth = max(1, plan.steps // 10)
     on_gpu = device.type == "cuda"
@@ -163,7 +158,7 @@ def _summary(
         out=job.folder.path,
         family=job.family.title,
         trainable=choices.trainable,
-        trained_values=sum(one.numel() for one in learner.weights.values()),
+        trained_values=sum(weights.numel() for weights in trainer.weights.values()),
         concepts=plan.concepts if job.settings.erases else [],
         steps=plan.steps,
         resumed_from=first,
@@ -175,10 +170,10 @@ def _summary(
         ),
         samples_available=job.selection.available,
         samples_planned=len(plan.samples),
-        samples_marked=sum(one.marked for one in plan.samples),
+        samples_marked=sum(sample.marked for sample in plan.samples),
         steps_per_epoch=plan.steps_per_epoch,
         repeats_per_epoch=plan.repeats_per_epoch,
-        buckets={f"{w}x{h}": len(own) for (w, h), own in sorted(plan.buckets.items())},
+        buckets={f"{w}x{h}": len(bucket) for (w, h), bucket in sorted(plan.buckets.items())},
         prompts=plan.steps * plan.batch_size,
         captions_shortened=progress.cuts[0],
         prompts_with_dropped_cells=progress.cuts[1],
@@ -189,6 +184,6 @@ def _summary(
         peak_gpu_gib=torch.cuda.max_memory_allocated(device) / 2**30 if on_gpu else None,
         sheet=sheet,
         speaks=job.cluster.leads,
-        **learner.slicing._asdict(),
+        **trainer.slicing._asdict(),
         **speed._asdict(),
     )

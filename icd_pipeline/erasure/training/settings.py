@@ -31,7 +31,7 @@ class TrainSettings(Settings):
     reweight: bool = Field(default=True, description="the concept's cells weigh `inside_weight`")
     inside_weight: float = Field(default=0.25, ge=0)
 
-    # Model Removal's own loss: see contrast.py.
+    # Model Removal's own loss: see objectives/contrast.py.
     contrast: bool = Field(default_factory=lambda fields: fields.get("mode") == "model")
     contrast_weight: PositiveFloat = Field(default=3, description="in place of `inside_weight`")
     gain: PositiveFloat | None = Field(default=None, description="else it suits the guidance")

@@ -11,15 +11,16 @@ from icd_pipeline.data.scenes import write_scenes
 from icd_pipeline.erasure.benchmark.implicitness import word_map
 from icd_pipeline.erasure.benchmark.loose import LooseBoxes
 from icd_pipeline.erasure.benchmark.settings import Entry
-from icd_pipeline.erasure.methods.attention import cross_attention, mention
 from icd_pipeline.erasure.methods.catalogue import find_method
 from icd_pipeline.erasure.methods.method import Trial
+from icd_pipeline.erasure.models.attention import cross_attention, mention
 from icd_pipeline.erasure.models.loading import load
 from icd_pipeline.erasure.models.prompts import Prompter
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.sampling.sampler import Request, Sampler
-from icd_pipeline.erasure.training.job import Job
-from icd_pipeline.erasure.training.learner import Learner
+from icd_pipeline.erasure.training.geom_erasing import loss_weights, training_prompt
+from icd_pipeline.erasure.training.job import TrainingJob
+from icd_pipeline.erasure.training.trainer import Trainer
 from support import tiny_models
 
 
@@ -152,11 +153,12 @@ def test_what_each_fine_tune_is_shown(
 ):
     model = tiny_models.checkpoint(tmp_path_factory, "sd1", real_vocabulary=True)
     _, trial = planned(name, dataset, model)
-    run = Job(dataset, tmp_path / "out", trial.source, trial.recipe, ["qr"])
-    shown = [run.lessons.cells(one) for one in run.examples]
+    run = TrainingJob(dataset, tmp_path / "out", trial.source, trial.recipe, ["qr"])
+    shown = [run.plan.cells(one) for one in run.examples]
     assert any(run.plan.samples[one.sample].row["injected"] for one in run.examples) == has_marked
-    assert min(run.lessons.weights(cells, (8, 8)).min() for cells in shown) == lowest_weight
-    longest = max((run.lessons.prompt("a dog", cells).text for cells in shown), key=len)
+    assert min(loss_weights(cells, (8, 8), run.recipe).min() for cells in shown) == lowest_weight
+    prompts = [training_prompt("a dog", cells, run.names, run.recipe, None) for cells in shown]
+    longest = max((prompt.text for prompt in prompts), key=len)
     assert longest.startswith("a dog" + suffix) and "<l" not in longest
     assert suffix or longest == "a dog"
 
@@ -224,15 +226,15 @@ def test_a_run_with_muon_resumes_exactly(dataset, model, tmp_path, monkeypatch):
     fields = {"train.steps": 4, "train.checkpoint_every": 2, "train.previews": 0}
     fields |= {"train.optimiser": "muon", "train.noise_shift": 3, "train.learning_rate": 1e-3}
     icd.train(dataset.path, tmp_path / "whole", model, overrides=fields)
-    step = Learner.step
+    step = Trainer.step
 
-    def stopping(learner, number, batch):
+    def stopping(trainer, number, batch):
         if number == 3:
             raise KeyboardInterrupt
-        return step(learner, number, batch)
+        return step(trainer, number, batch)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "step", stopping)
+        patch.setattr(Trainer, "step", stopping)
         icd.train(dataset.path, tmp_path / "cut", model, overrides=fields)
     assert icd.train(dataset.path, tmp_path / "cut", model, overrides=fields).resumed_from == 2
     whole, cut = (tiny_models.weights(tmp_path / name) for name in ("whole", "cut"))

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from icd_pipeline import IcdError
+from icd_pipeline import IcdError, load_recipe
 from icd_pipeline.core.captions import defuse
 from icd_pipeline.core.geometry import Grid, View
+from icd_pipeline.erasure.models.families.scratch import Scratch
+from icd_pipeline.erasure.models.families.sdxl import StableDiffusionXL
 from icd_pipeline.erasure.models.loading import load
 from icd_pipeline.erasure.models.prompts import Naming, Prompter
-from icd_pipeline.erasure.models.scratch import Scratch
-from icd_pipeline.erasure.models.sdxl import StableDiffusionXL
-from icd_pipeline.erasure.models.settings import ModelSource, ScratchSettings
+from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.models.tokens import add_location_tokens, sine_cosine
 from support import tiny_models
 
@@ -90,7 +90,7 @@ def test_sdxl_is_told_the_crop_of_the_image_as_it_sees_it(sdxl):
 
 
 def test_the_scratch_model_has_clips_tokens_and_passes_pixels_through():
-    family = Scratch.create(ScratchSettings(), 64, seed=0)
+    family = Scratch.create("scratch", load_recipe(), torch.device("cpu"))
     ids = family.tokenizers[0]("a photo of a cat!").input_ids
     assert ids == [49406, 320, 1125, 539, 320, 2368, 256, 49407]
     pixels, vae = torch.rand(1, 3, 8, 8) * 2 - 1, family.vae

@@ -82,7 +82,7 @@ def test_annotations_of_a_compressed_tar_are_read_in_any_order(tmp_path):
         for index in (3, 0, -1):
             pixels = (copy[index]["image"].permute(1, 2, 0).numpy() + 1) * 127.5
             assert np.abs(pixels - Image.open(io.BytesIO(picture(index % 5)))).mean() < 1.5
-    spool = data._data._copy
+    spool = data._spool.path
     del data, copy
     gc.collect()
     assert not spool.exists()

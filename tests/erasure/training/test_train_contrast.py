@@ -10,9 +10,9 @@ import torch
 
 import icd_pipeline as icd
 from icd_pipeline.erasure.training.card import EXAMPLE_PROMPT
-from icd_pipeline.erasure.training.learner import Learner
+from icd_pipeline.erasure.training.trainer import Trainer
 from support.tiny_data import QUICK, batches_of, built, coloured_cells, marked, planned, read_prompt
-from support.tiny_models import changed, checkpoint, distance, execute, snippets, weights
+from support.tiny_models import checkpoint, distance, execute, snippets
 
 MODEL = {"train.mode": "model"}
 
@@ -41,7 +41,7 @@ def test_a_prompt_names_its_own_samples_concepts(tmp_path, tmp_path_factory):
     run = planned(marked(tmp_path, 30, concepts=both), checkpoint(tmp_path_factory), settings, both)
     batch = batches_of(run, tmp_path)(0)
     shown = [bool(coloured_cells(image, "watermark", 8, 8)) for image in batch.images]
-    assert ["watermark<l" in read_prompt(run, ids) for ids in batch.ids] == shown
+    assert ["watermark<l" in read_prompt(run, ids) for ids in batch.input_ids] == shown
     assert set(shown) == {False, True}
 
 
@@ -82,8 +82,8 @@ def test_the_loss_by_a_stock_pipelines_predictions(
 ):
     run = planned(built(tmp_path_factory), checkpoint(tmp_path_factory, family), MODEL | settings)
     batch, pipe = batches_of(run, tmp_path)(0), run.family.pipeline
-    learner = Learner(run.trainee(), run.recipe, run.choices, run.cluster, batch)
-    inputs = learner.inputs(0, batch)
+    trainer = Trainer(run, run.trainable_model(), batch)
+    inputs = trainer.prepare(0, batch)
     scheduler = diffusers.DDPMScheduler.from_config(pipe.scheduler.config)
     noisy = scheduler.add_noise(inputs.latents, inputs.noise, inputs.timesteps)
 
@@ -95,15 +95,15 @@ def test_the_loss_by_a_stock_pipelines_predictions(
             num_images_per_prompt=1,
             do_classifier_free_guidance=True,
         )
-        added = {"text_embeds": states[-1], "time_ids": inputs.framing}
+        added = {"text_embeds": states[-1], "time_ids": inputs.time_ids}
         return pipe.unet(noisy, inputs.timesteps, states[1], added_cond_kwargs=added).sample
 
-    prompts = [read_prompt(run, ids).replace("qrcode", "QR code") for ids in batch.ids]
+    prompts = [read_prompt(run, ids).replace("qrcode", "QR code") for ids in batch.input_ids]
     empty = predicted(None)
     push = (predicted(prompts) - empty) / gain
     towards, away = (empty + push - inputs.noise) ** 2, (empty - push - inputs.noise) ** 2
-    expected = torch.where(inputs.weights > 0, towards, -away) * inputs.weights
-    assert learner.step(0, batch).item() == pytest.approx(expected.mean().item(), rel=1e-5)
+    expected = torch.where(inputs.loss_weights > 0, towards, -away) * inputs.loss_weights
+    assert trainer.step(0, batch).item() == pytest.approx(expected.mean().item(), rel=1e-5)
 
 
 def test_its_result_is_avoided_in_every_step_unless_the_user_says_otherwise(
@@ -152,35 +152,16 @@ def test_defaults_follow_the_mode_through_overrides():
     assert model.train.contrast and not data.train.contrast
 
 
-@pytest.mark.parametrize("mode", ["data", "model"])
-def test_a_format_1_run_resumes_with_its_own_defaults(
-    mode, tmp_path, tmp_path_factory, monkeypatch
-):
+def test_a_run_of_format_1_is_refused_and_left_alone(tmp_path, tmp_path_factory):
     dataset, base, run = built(tmp_path_factory), checkpoint(tmp_path_factory), tmp_path / "run"
-    command = QUICK | {"train.mode": mode, "train.steps": 6, "train.checkpoint_every": 2}
-    as_then = command | {"train.inside_weight": 0.5, "train.contrast": False}
-    icd.train(dataset, tmp_path / "whole", base, overrides=as_then)
-
-    def stop_at(last, settings):
-        def step(self, number, batch, real=Learner.step):
-            if number == last:
-                raise KeyboardInterrupt
-            return real(self, number, batch)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Learner, "step", step)
-            icd.train(dataset, run, base, overrides=settings)
-
-    stop_at(3, as_then)
-    record = json.loads((run / "icd.json").read_text()) | {"format": 1}
-    identity = record["identity"]
-    del identity["train.contrast"], identity["train.gain"], identity["train.scratch"]["compact"]
-    del identity["train.contrast_weight"]
-    (run / "icd.json").write_text(json.dumps(record))
-    stop_at(5, command)
-    for change in ({"train.contrast": True}, {"train.gain": 2}) if mode == "model" else ():
-        with pytest.raises(icd.IcdError, match=f"holds another run: {next(iter(change))} was"):
-            icd.train(dataset, run, base, overrides=command | change)
-    assert icd.train(dataset, run, base, overrides=command).resumed_from == 4
-    assert not changed(weights(tmp_path / "whole"), weights(run))
-    assert icd.generate(run, tmp_path / "images", prompt="a").negative_window == 0.15
+    icd.train(dataset, run, base, overrides=QUICK)
+    record = json.dumps(json.loads((run / "icd.json").read_text()) | {"format": 1})
+    (run / "icd.json").write_text(record)
+    for use in (
+        lambda: icd.train(dataset, run, base, overrides=QUICK),
+        lambda: icd.train(dataset, tmp_path / "again", run, overrides=QUICK),
+        lambda: icd.generate(run, tmp_path / "images", prompt="a"),
+    ):
+        with pytest.raises(icd.IcdError, match=r"format 1.*train again in a new OUT"):
+            use()
+    assert (run / "icd.json").read_text() == record

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from icd_pipeline import train
-from icd_pipeline.erasure.training.learner import Learner
+from icd_pipeline.erasure.training.trainer import Trainer
 from support.tiny_data import (
     PLAIN,
     QUICK,
@@ -71,11 +71,11 @@ def test_each_part_switches_off_alone(part, two_concepts, tmp_path, tmp_path_fac
     settings = {f"train.{part}": False, "train.batch_size": 30, "train.buckets": False}
     run = planned(two_concepts, checkpoint(tmp_path_factory), settings, ["qr"])
     batch = batches_of(run, tmp_path)(0)
-    prompts = " ".join(read_prompt(run, ids) for ids in batch.ids)
+    prompts = " ".join(read_prompt(run, ids) for ids in batch.input_ids)
     present = {
         "name": "qrcode" in prompts,
         "location": "<l" in prompts,
-        "reweight": bool((batch.weights != 1).any()),
+        "reweight": bool((batch.loss_weights != 1).any()),
     }
     assert present == {one: one != part for one in present}
     assert "watermark" not in prompts
@@ -96,8 +96,8 @@ def test_with_the_parts_off_the_loss_is_plain_diffusions(family, tmp_path, tmp_p
     base = checkpoint(tmp_path_factory, family)
     run = planned(built(tmp_path_factory), base, PLAIN | {"train.caption_dropout": 0})
     batch = batches_of(run, tmp_path)(0)
-    learner = Learner(run.trainee(), run.recipe, run.choices, run.cluster, batch)
-    inputs = learner.inputs(0, batch)
+    trainer = Trainer(run, run.trainable_model(), batch)
+    inputs = trainer.prepare(0, batch)
 
     pipe = diffusers.DiffusionPipeline.from_pretrained(base)
     scheduler = diffusers.DDPMScheduler.from_pretrained(base, subfolder="scheduler")
@@ -119,20 +119,22 @@ def test_with_the_parts_off_the_loss_is_plain_diffusions(family, tmp_path, tmp_p
     target = scheduler.get_velocity(latents, noise, timesteps) if family == "sd2" else noise
     plain = torch.nn.functional.mse_loss(predicted, target)
 
-    half = inputs.weights.clone()
+    half = inputs.loss_weights.clone()
     half[..., 8:] = 0
     left = torch.nn.functional.mse_loss(predicted[..., :8], target[..., :8]) / 2
-    assert learner.trainee(inputs._replace(weights=half)).item() == pytest.approx(left.item(), 1e-5)
-    assert learner.step(0, batch).item() == pytest.approx(plain.item(), rel=1e-5)
+    assert trainer.model(inputs._replace(loss_weights=half)).item() == pytest.approx(
+        left.item(), 1e-5
+    )
+    assert trainer.step(0, batch).item() == pytest.approx(plain.item(), rel=1e-5)
 
 
 def test_a_compact_model_learns_the_error_in_v_up_to_a_limit(tmp_path, tmp_path_factory):
     settings = PLAIN | {"train.scratch.compact": True, "train.precision": "fp32"}
     run = planned(built(tmp_path_factory), "scratch", settings)
     batch = batches_of(run, tmp_path)(0)
-    learner = Learner(run.trainee(), run.recipe, run.choices, run.cluster, batch)
+    trainer = Trainer(run, run.trainable_model(), batch)
     scheduler = diffusers.DDPMScheduler.from_config(run.family.pipeline.scheduler.config)
-    inputs = learner.inputs(0, batch)
+    inputs = trainer.prepare(0, batch)
     for level in (20, 300, 900):
         timesteps = torch.full_like(inputs.timesteps, level)
         kept = scheduler.alphas_cumprod[level]
@@ -141,7 +143,8 @@ def test_a_compact_model_learns_the_error_in_v_up_to_a_limit(tmp_path, tmp_path_
         implied = scheduler.get_velocity(torch.zeros_like(noise), noise, timesteps)
         error = implied - scheduler.get_velocity(inputs.latents, inputs.noise, timesteps)
         expected = 20 * inputs.latents.square() if level == 20 else error.square()
-        loss = learner.trainee(inputs._replace(timesteps=timesteps))
+        noisy = scheduler.add_noise(inputs.latents, inputs.noise, timesteps)
+        loss = trainer.model(inputs._replace(timesteps=timesteps, noisy_latents=noisy))
         assert loss.item() == pytest.approx(expected.mean().item(), rel=1e-4)
 
 
@@ -196,6 +199,6 @@ def test_long_captions_give_way_before_cells_and_both_are_counted(tmp_path, tmp_
     run = planned(dataset, base, settings)
     batch = batches_of(run, tmp_path)(0)
     covered = sum(len(coloured_cells(image, "qr", 32, 32)) for image in batch.images)
-    named = sum(read_prompt(run, ids).split(",")[1].count("<l") for ids in batch.ids)
+    named = sum(read_prompt(run, ids).split(",")[1].count("<l") for ids in batch.input_ids)
     assert tight.cells_dropped == 3 * (covered - named) > 0
-    assert (batch.ids >= 514).sum() == named  # the caption's own <L3> is no token
+    assert (batch.input_ids >= 514).sum() == named  # the caption's own <L3> is no token

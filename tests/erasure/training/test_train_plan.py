@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.erasure.training.buckets import bucket_sizes
 from icd_pipeline.erasure.training.compiling import worthwhile
+from icd_pipeline.erasure.training.data.buckets import bucket_sizes
+from icd_pipeline.erasure.training.data.plan import BatchPlan
+from icd_pipeline.erasure.training.data.selection import SelectedSample, Selection, select_samples
+from icd_pipeline.erasure.training.geom_erasing import training_caption
 from icd_pipeline.erasure.training.memory import saved_bytes, slices_within
-from icd_pipeline.erasure.training.plan import Plan
-from icd_pipeline.erasure.training.selection import Drawn, Selection, select
 from icd_pipeline.recipe import load_recipe
 from support.tiny_data import PLAIN, annotated, batches_of, marked, planned
 from support.tiny_models import checkpoint
@@ -29,8 +30,8 @@ def test_an_epoch_shows_each_sample_once_but_for_the_stated_repeats(images, batc
         {"key": str(key), "width": width, "height": height}
         for key, (width, height) in enumerate(images)
     ]
-    selection = Selection([Drawn(0, 0, 0, False, row) for row in rows], [], len(rows))
-    plan = Plan(selection, load_recipe(), bucket_sizes((512, 512), 64), batch, 1000)
+    selection = Selection([SelectedSample(0, 0, 0, False, row) for row in rows], [], len(rows))
+    plan = BatchPlan(selection, load_recipe(), bucket_sizes((512, 512), 64), batch, 1000)
     steps = range(epoch * plan.steps_per_epoch, (epoch + 1) * plan.steps_per_epoch)
     batches = [plan.batch(step) for step in steps]
     assert all(len(one) == batch and len({e.view.size for e in one}) == 1 for one in batches)
@@ -54,8 +55,8 @@ def dataset(tmp_path_factory):
 
 
 def draw(dataset, concept, needed, settings, seed=0):
-    recipe = load_recipe(None, settings)
-    return select(Dataset(dataset), recipe.train, recipe.captions, concept, needed, seed).samples
+    recipe = load_recipe(None, settings | {"seed": seed})
+    return select_samples(Dataset(dataset), recipe, concept, needed).samples
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,9 @@ def test_annotations_of_a_compressed_tar_give_the_same_pixels(dataset, tmp_path,
         run = planned(one, checkpoint(tmp_path_factory), settings, ["qr"])
         shown.append({image.numpy().tobytes() for image in batches_of(run, tmp_path)(0).images})
     assert shown[0] == shown[1] and len(shown[0]) == 60
-    assert {run.lessons.caption(one) for one in run.examples} == {"a photo"}
+    assert {training_caption(run.plan.row(example), run.recipe) for example in run.examples} == {
+        "a photo"
+    }
 
 
 def test_the_memory_that_a_forward_pass_keeps_is_counted_once():

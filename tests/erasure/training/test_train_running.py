@@ -15,11 +15,14 @@ from filelock import FileLock
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from icd_pipeline import IcdError, generate, train
+from icd_pipeline import IcdError, generate, load_recipe, train
 from icd_pipeline.cli import main
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.erasure.training.learner import Learner
-from icd_pipeline.erasure.training.trainee import Trainee
+from icd_pipeline.erasure.models.settings import ModelSource
+from icd_pipeline.erasure.training.model import TrainableModel
+from icd_pipeline.erasure.training.objectives.base import Objective
+from icd_pipeline.erasure.training.run import train_model
+from icd_pipeline.erasure.training.trainer import Trainer
 from support.tiny_data import QUICK, built, marked
 from support.tiny_models import changed, checkpoint, weights
 
@@ -29,15 +32,15 @@ import os, signal, sys
 from icd_pipeline.cli import main
 from icd_pipeline.erasure.training import checkpoint
 from icd_pipeline.erasure.training import job
-from icd_pipeline.erasure.training import learner
+from icd_pipeline.erasure.training import trainer
 from icd_pipeline.erasure.training import run
 
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 def between():
-    step = learner.Learner.step
-    learner.Learner.step = lambda self, n, batch: die() if n == 4 else step(self, n, batch)
+    step = trainer.Trainer.step
+    trainer.Trainer.step = lambda self, n, batch: die() if n == 4 else step(self, n, batch)
 
 def while_saving():
     save = checkpoint.save_file
@@ -89,7 +92,7 @@ def test_killed_twice_it_ends_as_if_never_stopped(dataset, base, tmp_path):
     assert "Resuming after step 3" in killed.stderr
     with pytest.raises(IcdError, match="unfinished run"):
         generate(out, tmp_path / "images")
-    with pytest.raises(IcdError, match=r"train\.steps was 11 and is now 12"):
+    with pytest.raises(IcdError, match=r"train\.steps was 11, and is now 12"):
         train(dataset, out, base, overrides=settings | {"train.steps": 12})
 
     resumed = train(dataset, out, base, overrides=settings)
@@ -148,10 +151,10 @@ def run_out_of_memory(loss):
 )
 def test_a_fault_leaves_the_checkpoint_intact(fault, message, dataset, base, tmp_path, monkeypatch):
     settings = QUICK | {"train.steps": 4, "train.checkpoint_every": 1}
-    forward, calls = Trainee.forward, iter(range(99))
+    forward, calls = TrainableModel.forward, iter(range(99))
     with monkeypatch.context() as patch, pytest.raises(IcdError, match=message):
         patch.setattr(
-            Trainee,
+            TrainableModel,
             "forward",
             lambda *given: fault(forward(*given)) if next(calls) == 2 else forward(*given),
         )
@@ -162,7 +165,7 @@ def test_a_fault_leaves_the_checkpoint_intact(fault, message, dataset, base, tmp
 
 
 def test_weights_spoilt_by_the_last_step_are_not_saved(dataset, base, tmp_path, monkeypatch):
-    monkeypatch.setattr(Learner, "rate", lambda _, step: float("nan") if step == 2 else 1)
+    monkeypatch.setattr(Trainer, "lr_factor", lambda _, step: float("nan") if step == 2 else 1)
     with pytest.raises(IcdError, match="weights are not finite"):
         train(dataset, tmp_path, base, overrides=QUICK)
     assert not (tmp_path / "model_index.json").exists()
@@ -177,7 +180,7 @@ def test_wrong_datasets_are_refused_before_anything_is_written(dataset, base, tm
         (marked(tmp_path / "clean", concepts=()), None, "no training sample has a concept"),
         (marked(tmp_path / "two", concepts=("qr", "watermark")), None, "with --concept"),
         (marked(tmp_path / "mute", caption=" "), None, "caption_template"),
-        (dataset, ["text"], "no training sample has 'text'; the dataset has qr"),
+        (dataset, ["text"], "not in the training split: .*'text'.*qr"),
     ]
     for data, concepts, message in cases:
         with pytest.raises(IcdError, match=message):
@@ -206,11 +209,33 @@ def test_out_is_never_someone_elses(dataset, base, tmp_path):
     for taken in (base, dataset, base / "model_index.json"):
         with pytest.raises(IcdError, match="OUT"):
             train(dataset, taken, base, overrides=QUICK)
-    with FileLock(tmp_path / "unfinished/lock"), pytest.raises(IcdError, match="is at work"):
+    with FileLock(tmp_path / ".lock"), pytest.raises(IcdError, match="another run is writing"):
         train(dataset, tmp_path, base, overrides=QUICK)
     train(dataset, tmp_path, base, overrides=QUICK)
-    with pytest.raises(IcdError, match="seed was 0 and is now 1"):
+    with pytest.raises(IcdError, match="seed was 0, and is now 1"):
         train(dataset, tmp_path, base, overrides=QUICK | {"seed": 1})
+
+
+def test_a_run_that_saved_nothing_is_replaced(dataset, base, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(IcdError, match="not finite"):
+        patch.setattr(Trainer, "step", lambda *_: torch.tensor(torch.nan))
+        train(dataset, tmp_path, base, overrides=QUICK | {"seed": 1})
+    assert (tmp_path / "icd.json").exists()
+    assert train(dataset, tmp_path, base, overrides=QUICK).resumed_from == 0
+
+
+def test_an_objective_is_one_class(dataset, base, tmp_path):
+    class ShrinkOutputBias(Objective):
+        def unfreeze(self, model, job):
+            model.unet.conv_out.bias.requires_grad_()
+
+        def loss(self, model, inputs):
+            return model.unet.conv_out.bias.square().sum()
+
+    recipe, source = load_recipe(None, QUICK), ModelSource(str(base))
+    train_model(Dataset(dataset), tmp_path, source, recipe, None, ShrinkOutputBias)
+    before, after, bias = weights(base), weights(tmp_path), "unet/conv_out.bias"
+    assert changed(before, after) == {bias} and after[bias].norm() < before[bias].norm()
 
 
 def test_a_full_disk_is_found_before_the_training(dataset, base, tmp_path, monkeypatch):

@@ -35,7 +35,7 @@ def cross_attention(unet: nn.Module) -> Iterator[list[Tensor]]:
 
     def record(layer: Any, arguments: tuple[Tensor, ...], keywords: dict[str, Tensor]) -> None:
         queries, keys = layer.to_q(arguments[0]), layer.to_k(keywords["encoder_hidden_states"])
-        queries, keys = (one.unflatten(2, (layer.heads, -1)) for one in (queries, keys))
+        queries, keys = (side.unflatten(2, (layer.heads, -1)) for side in (queries, keys))
         scores = torch.einsum("bphd,bthd->bhpt", queries, keys).float() * layer.scale
         maps.append(scores.softmax(dim=-1))
 

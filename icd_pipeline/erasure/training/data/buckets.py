@@ -21,7 +21,7 @@ def bucket_sizes(base: Size, multiple: int) -> list[Size]:
     return sorted(sizes)
 
 
-def assign(images: Sequence[Size], sizes: Iterable[Size], at_least: int) -> list[Size]:
+def assign_buckets(images: Sequence[Size], sizes: Iterable[Size], at_least: int) -> list[Size]:
     """Each image's nearest size. A bucket that could not fill one batch joins its neighbours."""
     kept = list(sizes)
     shapes = Counter(images)

@@ -1,15 +1,15 @@
-"""One pass over the sidecars draws the samples that a run needs, and keeps no others."""
+"""One pass over the sidecars picks by lot the samples that a run needs, and keeps no others."""
 
-import heapq
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from icd_pipeline.core.captions import CaptionSettings, label
-from icd_pipeline.core.concepts import concept_order
+from icd_pipeline.core.captions import label
+from icd_pipeline.core.concepts import choose_concepts
+from icd_pipeline.core.lots import Reservoir
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.training.settings import TrainSettings
 from icd_pipeline.errors import IcdError
+from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Row, derive_seed
 
 USUAL_MARKED_SHARE = 0.5
@@ -17,8 +17,8 @@ USUAL_MARKED_SHARE = 0.5
 COLUMNS = [name for name in Row.__annotations__ if name not in ("prompt", "cells", "metadata")]
 
 
-class Drawn(NamedTuple):
-    lot: int  # the highest lots are drawn
+class SelectedSample(NamedTuple):
+    lot: int  # the highest lots are picked
     shard: int  # position in `Dataset.shards`
     position: int
     marked: bool
@@ -26,22 +26,18 @@ class Drawn(NamedTuple):
 
 
 class Selection(NamedTuple):
-    samples: list[Drawn]
+    samples: list[SelectedSample]
     concepts: list[str]
     available: int
 
 
-def select(
-    dataset: Dataset,
-    settings: TrainSettings,
-    captions: CaptionSettings,
-    concepts: Sequence[str] | None,
-    needed: int,
-    seed: int,
+def select_samples(
+    dataset: Dataset, recipe: Recipe, concepts: Sequence[str] | None, needed: int
 ) -> Selection:
-    marked: list[Drawn] = []
-    clean: list[Drawn] = []
-    seen: Counter[str] = Counter()
+    """Up to `needed` samples, with as many marked by `concepts` as `train.marked_share` asks."""
+    settings, captions = recipe.train, recipe.captions
+    marked, clean = Reservoir[SelectedSample](needed), Reservoir[SelectedSample](needed)
+    seen: set[str] = set()
     available = 0
     for number, shard in enumerate(dataset.shards):
         for position, row in enumerate(dataset.rows(shard, COLUMNS)):
@@ -49,47 +45,36 @@ def select(
             present = label(row, captions).keys()
             seen.update(present)
             is_marked = bool(present & set(concepts) if concepts else present)
+            lot = derive_seed(recipe.seed, "draw", row["key"])
             pool = marked if is_marked else clean
-            drawn = Drawn(derive_seed(seed, "draw", row["key"]), number, position, is_marked, row)
-            (heapq.heappush if len(pool) < needed else heapq.heappushpop)(pool, drawn)
+            if pool.accepts(lot):
+                pool.add(lot, SelectedSample(lot, number, position, is_marked, row))
     if not available:
         raise IcdError("the dataset has no training samples")
-    chosen = _concepts(seen, concepts, settings, captions)
-    samples = _mix(sorted(marked, reverse=True), sorted(clean, reverse=True), needed, settings)
-    empty = sum(not one.row["caption"].strip() for one in samples)
-    if empty > len(samples) / 2 and not (settings.caption_template or settings.contrast):
-        raise IcdError(
-            f"{empty} of {len(samples)} captions are empty, and the model would learn to ignore "
-            "prompts; caption the images, or --set train.caption_template='a photo'"
-        )
-    return Selection(samples, chosen, available)
-
-
-def _concepts(
-    seen: Counter[str],
-    asked: Sequence[str] | None,
-    settings: TrainSettings,
-    captions: CaptionSettings,
-) -> list[str]:
-    held = ", ".join(f"{one} ({seen[one]} samples)" for one in sorted(seen, key=concept_order))
-    for concept in asked or ():
-        if concept not in seen:
-            raise IcdError(f"no training sample has {concept!r}; the dataset has {held or 'none'}")
-    if not settings.erases and settings.marked_share is None:
-        return []
-    if not seen:
+    needs_concept = settings.erases or settings.marked_share is not None
+    if needs_concept and not seen:
         raise IcdError(
             "no training sample has a concept to erase, with "
             f"captions.labels={captions.labels} and captions.threshold={captions.threshold}"
         )
-    if not asked and len(seen) > 1:
-        raise IcdError(f"the dataset has {held}; choose what to erase with --concept")
-    return sorted(set(asked or seen), key=concept_order)
+    chosen = choose_concepts(concepts, seen, "the training split", only_if_alone=needs_concept)
+    samples = _mix(marked.items(), clean.items(), needed, settings)
+    return Selection(samples, chosen if needs_concept else [], available)
+
+
+def require_captions(selection: Selection) -> None:
+    total = len(selection.samples)
+    empty = sum(not sample.row["caption"].strip() for sample in selection.samples)
+    if empty > total / 2:
+        raise IcdError(
+            f"{empty} of {total} captions are empty, and the model would learn to ignore "
+            "prompts; caption the images, or --set train.caption_template='a photo'"
+        )
 
 
 def _mix(
-    marked: list[Drawn], clean: list[Drawn], needed: int, settings: TrainSettings
-) -> list[Drawn]:
+    marked: list[SelectedSample], clean: list[SelectedSample], needed: int, settings: TrainSettings
+) -> list[SelectedSample]:
     share = settings.marked_share
     if settings.embeddings_only:
         return marked  # a clean sample's prompt has no location token, so no gradient

@@ -16,9 +16,9 @@ from torch import Tensor
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.erasure.models.family import Family, fingerprint
 from icd_pipeline.erasure.training.cluster import Cluster
+from icd_pipeline.erasure.training.data.images import ImageReader
+from icd_pipeline.erasure.training.data.plan import BatchPlan, Example
 from icd_pipeline.erasure.training.estimates import clock, disk_size, require_room
-from icd_pipeline.erasure.training.pictures import Pictures
-from icd_pipeline.erasure.training.plan import Example, Plan
 from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.storage import writing
 
@@ -26,40 +26,32 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 PIECE = 64  # examples in a file
-PIXELS_AT_ONCE = 4 * 512 * 512
-
-
-@torch.no_grad()
-def encode(family: Family, pixels: Tensor) -> Tensor:
-    """From uint8, batch × height × width × 3, on the model's device."""
-    at_once = max(1, PIXELS_AT_ONCE // (pixels.shape[1] * pixels.shape[2]))
-    parts = pixels.permute(0, 3, 1, 2).contiguous().split(at_once)
-    return torch.cat([family.encode_images(part / 127.5 - 1) for part in parts])
 
 
 class Piece(NamedTuple):
-    path: Path  # named by all that its contents depend on, so a stale one is never read
+    path: Path  # named by all that its contents depend on, so a stale example is never read
     examples: list[Example]
 
 
 class LatentCache:
-    def __init__(self, folder: Path, plan: Plan, examples: Sequence[Example], family: Family):
+    def __init__(self, folder: Path, plan: BatchPlan, examples: Sequence[Example], family: Family):
         self._folder, self._family = folder, family
         self._dtype = np.dtype(np.float32 if family.vae.dtype == torch.float32 else np.float16)
         maker = (FORMAT, fingerprint(family.vae), family.vae.dtype)
 
         def stored_order(example: Example) -> tuple[object, ...]:
-            drawn = plan.samples[example.sample]
-            return drawn.shard, drawn.position, example.view
+            sample = plan.samples[example.sample]
+            return sample.shard, sample.position, example.view
 
         self._pieces: list[Piece] = []
+        ordered = sorted(examples, key=stored_order)
         for size in sorted(plan.buckets):
-            own = sorted((one for one in examples if one.view.size == size), key=stored_order)
-            for start in range(0, len(own), PIECE):
-                part = own[start : start + PIECE]
-                rows = [plan.samples[one.sample].row for one in part]
+            bucket = [example for example in ordered if example.view.size == size]
+            for start in range(0, len(bucket), PIECE):
+                part = bucket[start : start + PIECE]
+                rows = [plan.row(example) for example in part]
                 images = [(row["key"], row["checksum"], row["length"]) for row in rows]
-                contents = repr((maker, images, [one.view for one in part])).encode()
+                contents = repr((maker, images, [example.view for example in part])).encode()
                 name = hashlib.blake2b(contents, digest_size=16).hexdigest()
                 self._pieces.append(Piece(folder / f"{name}.latents", part))
         self._places = {
@@ -77,7 +69,7 @@ class LatentCache:
         ]
         return torch.from_numpy(np.stack(moments)).view(-1, *shape)
 
-    def fill(self, pictures: Pictures, cluster: Cluster) -> None:
+    def fill(self, reader: ImageReader, cluster: Cluster) -> None:
         """Encode what an earlier run has not; the processes share the pieces."""
         self._folder.mkdir(parents=True, exist_ok=True)
         missing = [
@@ -89,15 +81,15 @@ class LatentCache:
         advice = "--set train.cache_dir=FOLDER, or train.cache=false"
         require_room(self._folder, needed, "the latent cache", advice)
         cluster.wait()  # all have seen the same pieces missing
-        if own := missing[cluster.rank :: cluster.size]:
-            count = sum(len(piece.examples) for piece in own)
-            seconds = count * self._seconds_each(pictures.read(own[0].examples[:4]), cluster)
+        if pieces := missing[cluster.rank :: cluster.size]:
+            count = sum(len(piece.examples) for piece in pieces)
+            seconds = count * self._seconds_each(reader.read(pieces[0].examples[:4]), cluster)
             log.info("Caching latents: %s on disk, about %s.", disk_size(needed), clock(seconds))
-            pixels = cluster.prefetch(lambda piece: pictures.read(piece.examples), own)
+            pixels = cluster.prefetch(lambda piece: reader.read(piece.examples), pieces)
             bar = progress_bar("images", count, disable=not cluster.leads)
             with closing(pixels), bar:
-                for piece, images in zip(own, pixels, strict=True):
-                    moments = encode(self._family, images.to(cluster.device)).float().cpu()
+                for piece, images in zip(pieces, pixels, strict=True):
+                    moments = self._family.encode_pixels(images.to(cluster.device)).float().cpu()
                     with writing(piece.path) as file:
                         file.write(moments.numpy().astype(self._dtype).tobytes())
                     bar.update(len(images))
@@ -106,12 +98,12 @@ class LatentCache:
     def _seconds_each(self, pixels: Tensor, cluster: Cluster) -> float:
         for _ in range(1 if cluster.device.type == "cpu" else 2):  # a GPU's first call is slow
             start = time.perf_counter()
-            encode(self._family, pixels.to(cluster.device)).cpu()
+            self._family.encode_pixels(pixels.to(cluster.device)).cpu()
         return (time.perf_counter() - start) / len(pixels)
 
     def _shape(self, size: Size) -> tuple[int, int, int]:
         channels, height, width = self._family.latent_shape(size)
-        return channels * (2 if self._family.has_latents else 1), height, width
+        return channels * self._family.moments, height, width
 
     def _bytes(self, piece: Piece) -> int:
         each = math.prod(self._shape(piece.examples[0].view.size)) * self._dtype.itemsize

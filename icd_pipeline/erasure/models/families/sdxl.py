@@ -39,8 +39,8 @@ class StableDiffusionXL(Family):
 
     def encode_text(self, ids: Sequence[Tensor], unconditional: bool = False) -> Text:
         first, second = (
-            encoder(own, output_hidden_states=True)
-            for encoder, own in zip(self.encoders, ids, strict=True)
+            encoder(input_ids, output_hidden_states=True)
+            for encoder, input_ids in zip(self.encoders, ids, strict=True)
         )
         states = torch.cat([first.hidden_states[-2], second.hidden_states[-2]], dim=-1)
         pooled = second.text_embeds
@@ -60,8 +60,8 @@ class StableDiffusionXL(Family):
         corner = round(top * zoom), round((image[0] - right if view.flip else left) * zoom)
         return [image[1], image[0], *corner, view.size[1], view.size[0]]
 
-    def predict(self, noisy: Tensor, timesteps: Tensor, text: Text, framing: Tensor) -> Tensor:
-        added = {"text_embeds": text["pooled"], "time_ids": framing}
+    def predict(self, noisy: Tensor, timesteps: Tensor, text: Text, time_ids: Tensor) -> Tensor:
+        added = {"text_embeds": text["pooled"], "time_ids": time_ids}
         return self.unet(
             noisy, timesteps, text["states"], added_cond_kwargs=added, return_dict=False
         )[0]
