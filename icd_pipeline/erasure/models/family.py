@@ -94,6 +94,7 @@ class Family:
         return width * self.scale, height * self.scale
 
     def latent_shape(self, size: Size) -> tuple[int, int, int]:
+        """Channels, height and width, for an image of `size`."""
         return self.latent_channels, size[1] // self.scale, size[0] // self.scale
 
     @cached_property
@@ -127,8 +128,9 @@ class Family:
         """What the denoiser is told about the image's size and crop."""
         return []
 
-    def predict(self, noisy: Tensor, timesteps: Tensor, text: Text, time_ids: Tensor) -> Tensor:
-        return self.unet(noisy, timesteps, text["states"], return_dict=False)[0]
+    def predict(self, latents: Tensor, timesteps: Tensor, text: Text, time_ids: Tensor) -> Tensor:
+        """The denoiser's output. `time_ids` has each image's size and crop."""
+        return self.unet(latents, timesteps, text["states"], return_dict=False)[0]
 
     def encode_images(self, images: Tensor) -> Tensor:
         """From pixels in [-1, 1], the latents' means and then log variances, as channels."""
@@ -153,11 +155,13 @@ class Family:
         return latents / self.vae.config.scaling_factor
 
     def decode(self, latents: Tensor) -> Tensor:
+        """From normalised latents, pixels in [-1, 1]."""
         # One at a time: a batch of large images takes more memory here than the UNet did.
         singles = self.denormalise(latents).to(self.vae.dtype).split(1)
         return torch.cat([self.vae.decode(single).sample for single in singles])
 
     def vae_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        """The VAE's precision beside a denoiser in `dtype`."""
         overflows = dtype == torch.float16 and self.vae.config.force_upcast
         return torch.float32 if overflows else dtype
 

@@ -66,6 +66,7 @@ def load(source: ModelSource) -> tuple[Family, dict[str, str]]:
 
 
 def check_path(source: ModelSource) -> None:
+    """Refuse what is plainly no model, without loading anything."""
     path = Path(source.model)
     for file in (path, Path(source.lora or "")):
         if file.is_file() and file.suffix != ".safetensors":

@@ -1,5 +1,6 @@
 """Which model a command works on."""
 
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -8,6 +9,7 @@ from pydantic import Field
 from icd_pipeline.core.settings import Settings
 
 SCRATCH = "scratch"
+Location = str | PathLike[str]
 
 
 class ModelSource(NamedTuple):
@@ -16,7 +18,7 @@ class ModelSource(NamedTuple):
     config: str | None = None  # the diffusers folder or hub name that describes a single file
 
     @classmethod
-    def of(cls, model: str | Path, lora: str | Path | None, config: str | Path | None) -> Self:
+    def of(cls, model: Location, lora: Location | None, config: Location | None) -> Self:
         """With paths made absolute, so that a model card's snippets run from any folder."""
         return cls(
             SCRATCH if model == SCRATCH else _absolute(model),
@@ -29,7 +31,7 @@ class ModelSource(NamedTuple):
         return Path(self.model).is_file()
 
 
-def _absolute(name: str | Path) -> str:
+def _absolute(name: Location) -> str:
     path = Path(name).expanduser()
     return str(path.resolve()) if name and path.exists() else str(name)
 

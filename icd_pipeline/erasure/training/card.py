@@ -14,18 +14,17 @@ EXAMPLE_PROMPT = "a dog on a beach"
 
 
 def model_card(job: TrainingJob, summary: TrainSummary) -> str:
-    environment = Environment(undefined=StrictUndefined, trim_blocks=True)
+    environment = Environment(
+        undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
     environment.filters |= {"repr": repr, "plain": plain}
     template = files("icd_pipeline.data_cards").joinpath("model.md").read_text(encoding="utf-8")
-    return (
-        environment.from_string(template).render(
-            vars(job),
-            summary=summary,
-            files=export,
-            out=str(summary.out.resolve()),
-            prompt=EXAMPLE_PROMPT,
-            negative=job.negatives().prompt("", 0).text,
-            identity=json.dumps(job.record.identity, indent=2, ensure_ascii=False),
-        )
-        + "\n"
+    return environment.from_string(template).render(
+        vars(job),
+        summary=summary,
+        files=export,
+        out=str(summary.out.resolve()),
+        prompt=EXAMPLE_PROMPT,
+        negative=job.negatives().prompt("", 0).text,
+        identity=json.dumps(job.record.identity, indent=2, ensure_ascii=False),
     )

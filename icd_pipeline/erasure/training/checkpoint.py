@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from icd_pipeline.erasure.training.data.batches import Truncations
 from icd_pipeline.erasure.training.model import TrainableModel
 from icd_pipeline.erasure.training.trainer import Trainer
 from icd_pipeline.errors import IcdError
@@ -20,7 +21,7 @@ STATE = ("step", "exp_avg", "exp_avg_sq", "momentum")  # AdamW's, or Muon's
 
 class Progress(BaseModel):
     losses: list[float] = []  # one for each step done
-    cuts: tuple[int, int, int] = (0, 0, 0)  # as in `Batch`
+    truncations: Truncations = Truncations()
 
 
 def size(model: TrainableModel) -> int:
@@ -36,7 +37,7 @@ def save(path: Path, trainer: Trainer, progress: Progress) -> None:
         tensors |= {f"{key}/{name}": value for key, value in state.items()}
     notes = {
         "format": FORMAT,
-        "cuts": json.dumps(progress.cuts),
+        "cuts": json.dumps(progress.truncations),
         "scaler": json.dumps(trainer.scaler.state_dict()),
     }
     partial = path.with_suffix(".partial")
@@ -53,6 +54,7 @@ def save(path: Path, trainer: Trainer, progress: Progress) -> None:
 
 @torch.no_grad()
 def load(path: Path, trainer: Trainer) -> Progress:
+    """Restore the trainer from the checkpoint, if there is one; returns how far it had come."""
     if not path.exists():
         return Progress()
     try:
@@ -70,6 +72,6 @@ def load(path: Path, trainer: Trainer) -> Progress:
             if scaler := json.loads(notes["scaler"]):
                 trainer.scaler.load_state_dict(scaler)
             losses = file.get_tensor("losses").tolist()
-            return Progress(losses=losses, cuts=json.loads(notes["cuts"]))
+            return Progress(losses=losses, truncations=json.loads(notes["cuts"]))
     except (SafetensorError, KeyError, TypeError) as error:
         raise IcdError(f"{path} is damaged ({error}); delete it to start again") from error

@@ -48,6 +48,7 @@ class Cluster:
         self._state.wait_for_everyone()
 
     def total(self, values: Tensor) -> Tensor:
+        """The sum over all processes, in place."""
         if self.size > 1:
             torch.distributed.all_reduce(values)
         return values

@@ -9,15 +9,9 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
+from icd_pipeline.core import geometry
 from icd_pipeline.core.captions import defuse, label, locate
-from icd_pipeline.core.geometry import (
-    Size,
-    View,
-    cell_coverage,
-    cell_weights,
-    crop_view,
-    weight_map,
-)
+from icd_pipeline.core.geometry import Size, View, crop_view
 from icd_pipeline.erasure.models.prompts import Fitted, Naming, PromptFitter, full_prompt
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Cells, Row, derive_seed
@@ -50,7 +44,7 @@ def cells_in_view(row: Row, view: View, recipe: Recipe, concepts: Sequence[str])
     cells = locate(boxes, view.size, grid)
     for entry in cells:
         # Rounded, so that wholly covered cells tie on every machine.
-        coverage = cell_coverage(boxes[entry["concept"]], view.size, grid).round(9)
+        coverage = geometry.cell_coverage(boxes[entry["concept"]], view.size, grid).round(9)
         entry["indices"].sort(key=(-coverage).__getitem__)
     return cells
 
@@ -85,5 +79,5 @@ def loss_weights(cells: list[Cells], latent_size: Size, recipe: Recipe) -> NDArr
     if not (cells and recipe.train.reweight):
         return np.ones(latent_size[::-1], np.float32)
     covered = {cell for entry in cells for cell in entry["indices"]}
-    weights = cell_weights(covered, recipe.captions.grid, recipe.train.inside_weight)
-    return weight_map(weights, latent_size)
+    weights = geometry.cell_weights(covered, recipe.captions.grid, recipe.train.inside_weight)
+    return geometry.weight_map(weights, latent_size)

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from operator import add
 from statistics import median
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from torch.utils.tensorboard import SummaryWriter
 from icd_pipeline.erasure.training import checkpoint
 from icd_pipeline.erasure.training.checkpoint import Progress
 from icd_pipeline.erasure.training.compiling import compile_unet, worthwhile
-from icd_pipeline.erasure.training.data.batches import Batch
+from icd_pipeline.erasure.training.data.batches import Batch, Truncations
 from icd_pipeline.erasure.training.estimates import clock
 from icd_pipeline.erasure.training.previews import Previews
 from icd_pipeline.erasure.training.trainer import Trainer
@@ -83,64 +84,60 @@ class TrainingLoop:
             stack.enter_context(closing(ahead))
             bar = progress_bar("steps", steps, initial=first, disable=not cluster.leads)
             stack.enter_context(bar)
-            tensorboard = None
+            writer = None
             if cluster.leads:
-                tensorboard = stack.enter_context(
-                    SummaryWriter(self._folder.logs, purge_step=first + 1)
-                )
+                writer = stack.enter_context(SummaryWriter(self._folder.logs, purge_step=first + 1))
                 with self._drawing.timed(first):
                     self._previews.draw_before()
 
-            losses, cuts, waited, start = [], [], 0.0, time.perf_counter()
+            losses, truncations, waited, start = [], [], 0.0, time.perf_counter()
             for step in range(first + 1, steps + 1):
                 asked = time.perf_counter()
                 batch = next(ahead)
                 waited += time.perf_counter() - asked
                 losses.append(self._trainer.step(step - 1, batch))
-                cuts.append(batch.cuts)
+                truncations.append(batch.truncations)
                 is_set = self._saving.is_set_for(step) or self._drawing.is_set_for(step)
                 if step % report_every and step < steps and not is_set:
                     continue
-                self._report(progress, losses, cuts, tensorboard)
+                self._report(progress, losses, truncations, writer)
                 self._intervals.append((len(losses), time.perf_counter() - start))
                 bar.set_postfix(loss=f"{progress.losses[-1]:.4f}", refresh=False)
                 bar.update(len(losses))
                 if len(self._intervals) == 2 and step < steps:  # the first one tunes kernels
                     bar.clear()
                     self._estimate_and_compile(steps - step)
-                if tensorboard:
-                    self._save_and_preview(step, progress, tensorboard)
-                losses, cuts, start = [], [], time.perf_counter()
+                if writer:
+                    self._save_and_preview(step, progress, writer)
+                losses, truncations, start = [], [], time.perf_counter()
         return self._speed(waited)
 
     def _report(
         self,
         progress: Progress,
         losses: list[Tensor],
-        cuts: list[tuple[int, int, int]],
-        tensorboard: SummaryWriter | None,
+        truncations: list[Truncations],
+        writer: SummaryWriter | None,
     ) -> None:
         """Totals over all processes, so that a loss that is not finite stops every one."""
         cluster = self._cluster
         means = (cluster.total(torch.stack(losses)) / cluster.size).tolist()
-        lost = cluster.total(torch.tensor(cuts, device=cluster.device).sum(0)).tolist()
+        lost = cluster.total(torch.tensor(truncations, device=cluster.device).sum(0)).tolist()
         for loss in means:
             step = len(progress.losses) + 1
             if not math.isfinite(loss):
                 raise self._diverged(f"the loss is not finite at step {step}")
             progress.losses.append(loss)
-            if tensorboard:
-                tensorboard.add_scalar("loss", loss, step)
-        if tensorboard:
-            tensorboard.add_scalar(
-                "learning_rate", self._trainer.optimiser.param_groups[0]["lr"], step
-            )
-        if lost[2] and not progress.cuts[2]:
+            if writer:
+                writer.add_scalar("loss", loss, step)
+        if writer:
+            writer.add_scalar("learning_rate", self._trainer.optimiser.param_groups[0]["lr"], step)
+        before = progress.truncations
+        progress.truncations = Truncations(*map(add, before, lost))
+        if progress.truncations.cells_dropped and not before.cells_dropped:
             log.warning("Some prompts have no room for all their cells; the summary counts them.")
-        before = progress.cuts
-        progress.cuts = before[0] + lost[0], before[1] + lost[1], before[2] + lost[2]
 
-    def _save_and_preview(self, step: int, progress: Progress, tensorboard: SummaryWriter) -> None:
+    def _save_and_preview(self, step: int, progress: Progress, writer: SummaryWriter) -> None:
         is_last = step == self._plan.steps
         saves, draws = self._saving.is_due(step), is_last or self._drawing.is_due(step)
         if (saves or draws) and not self._trainer.weights_are_finite():
@@ -148,10 +145,10 @@ class TrainingLoop:
         if saves and not is_last:
             with self._saving.timed(step):
                 checkpoint.save(self._folder.checkpoint, self._trainer, progress)
-                tensorboard.flush()
+                writer.flush()
         if draws:
             with self._drawing.timed(step):
-                self._previews.draw_sheet(step, tensorboard)
+                self._previews.draw_sheet(step, writer)
 
     def _diverged(self, what: str) -> IcdError:
         kept = "; the last checkpoint is intact" if self._folder.checkpoint.exists() else ""

@@ -22,6 +22,7 @@ class Slicing(NamedTuple):
 
 
 def capacity(device: torch.device) -> float:
+    """The bytes of the GPU that this process may use."""
     total = torch.cuda.get_device_properties(device).total_memory
     return total * torch.cuda.get_per_process_memory_fraction(device)
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
-from torch.nn import Module
 
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.models.settings import ModelSource
@@ -52,7 +52,7 @@ def train_model(
 ) -> TrainSummary:
     """Erase the concepts from the model, or resume doing so, and leave the result in `out`.
 
-    `objective`, such as a subclass of `Objective`, replaces the one that the recipe implies.
+    `objective`, such as a subclass of `Objective`, replaces the recipe's `default_objective`.
     """
     job = TrainingJob(dataset, out, source, recipe, concepts, objective)
     cluster, folder = job.cluster, job.folder
@@ -89,9 +89,8 @@ def _announce(job: TrainingJob, model: TrainableModel) -> None:
         *(choices.trainable, job.family.title, job.cluster.device, plan.steps),
         *(plan.batch_size, len(plan.samples), job.selection.available),
     )
-    networks = [
-        part for part in job.family.pipeline.components.values() if isinstance(part, Module)
-    ]
+    components = job.family.pipeline.components.values()
+    networks = [part for part in components if isinstance(part, torch.nn.Module)]
     result = 4 * sum(weights.numel() for network in networks for weights in network.parameters())
     saved = checkpoint.size(model)
     log.info("The result takes %s, and a checkpoint %s.", disk_size(result), disk_size(saved))
@@ -129,7 +128,8 @@ def _train(job: TrainingJob, model: TrainableModel) -> TrainSummary:
     previews = Previews(job, model)
     speed = TrainingLoop(trainer, previews).run(batch_of_step, progress)
     trainer.optimiser.state.clear()
-    return _summary(trainer, progress, speed, first, cache_seconds, previews.latest)
+    measured = {"resumed_from": first, "cache_seconds": cache_seconds, "sheet": previews.latest}
+    return _summary(trainer, progress, speed, **measured)
 
 
 def _save(job: TrainingJob, model: TrainableModel, summary: TrainSummary) -> None:
@@ -142,14 +142,7 @@ def _save(job: TrainingJob, model: TrainableModel, summary: TrainSummary) -> Non
     job.folder.write(record)
 
 
-def _summary(
-    trainer: Trainer,
-    progress: Progress,
-    speed: Speed,
-    first: int,
-    cache_seconds: float,
-    sheet: Path | None,
-) -> TrainSummary:
+def _summary(trainer: Trainer, progress: Progress, speed: Speed, **measured: Any) -> TrainSummary:
     job = trainer.job
     plan, choices, device = job.plan, job.choices, job.cluster.device
     tenth = max(1, plan.steps // 10)
@@ -161,7 +154,6 @@ def _summary(
         trained_values=sum(weights.numel() for weights in trainer.weights.values()),
         concepts=plan.concepts if job.settings.erases else [],
         steps=plan.steps,
-        resumed_from=first,
         batch_size=choices.batch_size,
         processes=job.cluster.size,
         device=torch.cuda.get_device_name(device) if on_gpu else device.type,
@@ -175,15 +167,12 @@ def _summary(
         repeats_per_epoch=plan.repeats_per_epoch,
         buckets={f"{w}x{h}": len(bucket) for (w, h), bucket in sorted(plan.buckets.items())},
         prompts=plan.steps * plan.batch_size,
-        captions_shortened=progress.cuts[0],
-        prompts_with_dropped_cells=progress.cuts[1],
-        cells_dropped=progress.cuts[2],
         loss_start=fmean(progress.losses[:tenth]),
         loss_end=fmean(progress.losses[-tenth:]),
-        cache_seconds=cache_seconds,
         peak_gpu_gib=torch.cuda.max_memory_allocated(device) / 2**30 if on_gpu else None,
-        sheet=sheet,
         speaks=job.cluster.leads,
         **trainer.slicing._asdict(),
+        **progress.truncations._asdict(),
         **speed._asdict(),
+        **measured,
     )

@@ -106,19 +106,22 @@ def _optimiser(trained: dict[str, nn.Parameter], job: TrainingJob) -> torch.opti
     settings, choices, is_muon = job.settings, job.choices, job.settings.optimiser == "muon"
     if is_muon and choices.dtype == torch.float16:
         raise IcdError("train.optimiser=muon needs train.precision=bf16 or fp32")
-    others: dict[str, Any] = {"params": [], "peak": choices.learning_rate}
-    matrices = others | {"params": [], "matrices": True}
-    embeddings = others | {"params": [], "peak": choices.embedding_learning_rate, "weight_decay": 0}
+    groups: list[dict[str, Any]] = [
+        {"params": [], "peak": choices.learning_rate},
+        {"params": [], "peak": choices.learning_rate, "matrices": True},
+        {"params": [], "peak": choices.embedding_learning_rate, "weight_decay": 0.0},
+    ]
+    others, matrices, embeddings = (group["params"] for group in groups)
     for name, weights in trained.items():
         # Muon is for the hidden layers: not for tables, nor for what reads and writes the image.
         is_outer = re.search(r"_embedding\.weight|\.conv_(in|out)\.", name)
         if name.endswith(".rows"):
-            embeddings["params"].append(weights)
+            embeddings.append(weights)
         elif is_muon and weights.ndim > 1 and not is_outer:
-            matrices["params"].append(weights)
+            matrices.append(weights)
         else:
-            others["params"].append(weights)
-    groups = [group for group in (others, matrices, embeddings) if group["params"]]
+            others.append(weights)
+    groups = [group for group in groups if group["params"]]
     if is_muon:
         return Muon(groups, settings.weight_decay, choices.dtype)
     return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)

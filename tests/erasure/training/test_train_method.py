@@ -42,7 +42,7 @@ def test_tokens_and_weights_follow_the_pixels_through_crops_and_flips(
     batches, views = batches_of(run, tmp_path), set()
     for step in range(24):
         batch = batches(step)
-        assert batch.cuts == (0, 0, 0)
+        assert batch.truncations == (0, 0, 0)
         for example, image, ids, loss_weights in zip(run.plan.batch(step), *batch[:3], strict=True):
             views.add(example.view)
             cells = {one: coloured_cells(image, one, rows, columns) for one in BOTH}
@@ -86,7 +86,7 @@ def test_a_dropped_caption_keeps_its_name_and_cells(two_concepts, tmp_path, tmp_
     settings |= {"train.contrast": False, "train.buckets": False, "train.flip": True}
     run = planned(two_concepts, checkpoint(tmp_path_factory), settings, ["watermark"])
     # Model Removal shows no sample without a mark, nor a crop that has lost it.
-    for ids in batches_of(run, tmp_path)(0).ids:
+    for ids in batches_of(run, tmp_path)(0).input_ids:
         assert re.fullmatch(r"watermark(<l\d+>)+", read_prompt(run, ids))
 
 

@@ -12,13 +12,20 @@ from icd_pipeline.erasure.training.geom_erasing import image_size
 from icd_pipeline.erasure.training.job import TrainingJob
 
 
+class Truncations(NamedTuple):
+    """What prompts lost to the tokenizer's limit."""
+
+    captions_shortened: int = 0
+    prompts_with_dropped_cells: int = 0
+    cells_dropped: int = 0
+
+
 class Batch(NamedTuple):
     images: Tensor  # uint8 pixels, or the latent cache's moments
     input_ids: Tensor  # batch × tokenizers × tokens
     loss_weights: Tensor  # batch × 1 × latent height × latent width
     time_ids: Tensor  # each image's size and crop, for a family that is told them
-    # Prompts with a shortened caption, prompts that lost cells, and the cells lost.
-    cuts: tuple[int, int, int]
+    truncations: Truncations
 
 
 def make_batch(job: TrainingJob, read: Callable[[Sequence[Example]], Tensor], step: int) -> Batch:
@@ -37,5 +44,6 @@ def make_batch(job: TrainingJob, read: Callable[[Sequence[Example]], Tensor], st
     if job.cluster.device.type == "cuda":  # so that the copy to the GPU does not hold up the host
         tensors = [tensor.pin_memory() for tensor in tensors]
     dropped = [prompt.dropped_cells for prompt in prompts]
-    cuts = sum(prompt.shortened for prompt in prompts), sum(map(bool, dropped)), sum(dropped)
-    return Batch(tensors[0], tensors[1], tensors[2], tensors[3], cuts)
+    shortened = sum(prompt.shortened for prompt in prompts)
+    truncations = Truncations(shortened, sum(map(bool, dropped)), sum(dropped))
+    return Batch(tensors[0], tensors[1], tensors[2], tensors[3], truncations)

@@ -61,6 +61,7 @@ class LatentCache:
         }
 
     def read(self, examples: Sequence[Example]) -> Tensor:
+        """The cached moments of examples of one size."""
         shape = self._shape(examples[0].view.size)
         count = math.prod(shape)
         moments = [
