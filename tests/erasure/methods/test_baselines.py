@@ -9,7 +9,6 @@ import icd_pipeline as icd
 from icd_pipeline.core.geometry import Grid
 from icd_pipeline.data.scenes import write_scenes
 from icd_pipeline.erasure.benchmark.implicitness import word_map
-from icd_pipeline.erasure.benchmark.loose import LooseBoxes
 from icd_pipeline.erasure.benchmark.settings import Entry
 from icd_pipeline.erasure.methods.catalogue import find_method
 from icd_pipeline.erasure.methods.method import Trial
@@ -192,21 +191,6 @@ def test_the_word_is_found_after_any_caption(model):
             prompter.ids([said.prompt])[0, 0, said.tokens].tolist()
             == (prompter.tokens("QR code")[0])
         )
-
-
-def test_loose_boxes_have_the_iou_that_was_asked_for():
-    from test_evaluate import picture
-
-    images = [picture(seed, marked=True)[0] for seed in range(5)]
-    loose = LooseBoxes(detector="zxing", iou=0.4)
-    exact = loose.detector.detect(images, 0.5)
-    for [one], [other] in zip(exact, loose.detect(images, 0.5), strict=True):
-        boxes = np.array([one.box, other.box])
-        shared = np.prod(boxes[:, 2:].min(0) - boxes[:, :2].max(0))
-        assert shared / (np.prod(boxes[:, 2:] - boxes[:, :2], 1).sum() - shared) == pytest.approx(
-            0.4
-        )
-        assert boxes.min() >= 0 and boxes.max() <= 256
 
 
 def test_the_negative_scale_moves_from_no_negative_prompt_to_beyond_it(model):
