@@ -10,7 +10,7 @@ from diffusers import (
 )
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection
 
-from icd_pipeline.erasure.models.scratch import clip_tokenizer
+from icd_pipeline.erasure.models.clip_tokenizer import clip_tokenizer
 
 PUBLISHED_UNET_SIZES = {"sd15": 859_520_964, "sdxl": 2_567_463_684}
 UNETS = {

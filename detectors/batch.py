@@ -15,14 +15,14 @@ MAX_DETECTIONS = 2000  # for one image; the most confident are kept
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class Inspected(NamedTuple):
+class ImageDetections(NamedTuple):
     size: Size  # of the upright image
     detections: list[Detection]
 
 
-def inspect(
+def detect_batch(
     encoded: Sequence[bytes], detectors: Sequence[Detector], floor: float
-) -> list[Inspected | BadSample]:
+) -> list[ImageDetections | BadSample]:
     """For each encoded image, all detections of at least `floor`, or why it cannot be read."""
     batch = _Batch(encoded, max((detector.longest_side() for detector in detectors), default=16))
     if not detectors:
@@ -38,7 +38,7 @@ def inspect(
             sure = [finding for finding in findings if finding[1] >= floor]
             detections[index] += as_detections(sure, detector.name, batch.sizes[index])
     return [
-        batch.faults.get(index) or Inspected(batch.sizes[index], _capped(found))
+        batch.faults.get(index) or ImageDetections(batch.sizes[index], _capped(found))
         for index, found in enumerate(detections)
     ]
 

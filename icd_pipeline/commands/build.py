@@ -2,8 +2,8 @@ from typing import Annotated
 
 from icd_pipeline.commands import options
 from icd_pipeline.commands.options import recipe_flag
-from icd_pipeline.data.executors.ledger import Share
-from icd_pipeline.data.executors.run import Machines
+from icd_pipeline.data.executors.ledger import Partition
+from icd_pipeline.data.executors.run import ExecutorOptions
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.from_source import run_source
 from icd_pipeline.recipe import RecipeLike, load_recipe, with_flags
@@ -30,5 +30,5 @@ def build(
     Example: icd build photos/ dataset/ --recipe icd-qr --limit 200
     """
     resolved = load_recipe(recipe, with_flags(overrides, threshold, detectors)).limited(limit)
-    machines = Machines(workers, ray, Share(rank, world_size))
-    return run_source("build", source, out, resolved, machines)
+    executor = ExecutorOptions(workers, ray, Partition(rank, world_size))
+    return run_source("build", source, out, resolved, executor)

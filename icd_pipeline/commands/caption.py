@@ -7,14 +7,14 @@ from icd_pipeline.commands import options
 from icd_pipeline.commands.options import Location, Names, concept_flag, recipe_flag, repeatable
 from icd_pipeline.core.settings import listed
 from icd_pipeline.data.corrections.apply import Corrections, read_corrections
-from icd_pipeline.data.executors.ledger import Share
-from icd_pipeline.data.executors.run import Machines
+from icd_pipeline.data.executors.ledger import Partition
+from icd_pipeline.data.executors.run import ExecutorOptions
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.from_dataset import run_rewrite
 from icd_pipeline.data.jobs.recaption import CaptionJob
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import CORRECTIONS
-from icd_pipeline.data.stored_recipe import recaptioned
+from icd_pipeline.data.stored_recipe import override_stored_recipe
 from icd_pipeline.recipe import RecipeLike, with_flags
 from icd_pipeline.records import TEST, checksum
 from icd_pipeline.system.storage import as_path, refuse_inside
@@ -57,7 +57,10 @@ def caption(
     overrides = with_flags(overrides, threshold)
     old, folder = Dataset(dataset), as_path(out)
     refuse_inside(folder, old.path)
-    stored, captions = old.manifest, recaptioned(old, recipe, overrides, concepts).captions
+    stored, captions = (
+        old.manifest,
+        override_stored_recipe(old, recipe, overrides, concepts).captions,
+    )
     fingerprints = {}
     corrections = Corrections(0, {})
     if labels:
@@ -65,7 +68,7 @@ def caption(
         corrections = read_corrections(files, [old, Dataset(dataset, TEST)], captions)
         fingerprints[CORRECTIONS] = checksum(to_json(corrections.changed))
     job = CaptionJob(old, folder, captions)
-    machines = Machines(workers, ray, Share(rank, world_size))
-    summary = run_rewrite(job, stored, fingerprints, machines, corrections.changed)
+    executor = ExecutorOptions(workers, ray, Partition(rank, world_size))
+    summary = run_rewrite(job, stored, fingerprints, executor, corrections.changed)
     corrected = sum(map(len, corrections.changed.values()))
     return CaptionSummary(**dict(summary), reviewed=corrections.reviewed, corrected=corrected)

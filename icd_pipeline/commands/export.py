@@ -15,7 +15,7 @@ from icd_pipeline.data.export.samples import Export
 from icd_pipeline.data.export.summary import ExportSummary, Format
 from icd_pipeline.data.export.yolo import write_yolo
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.stored_recipe import recaptioned
+from icd_pipeline.data.stored_recipe import override_stored_recipe
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import RecipeLike, with_flags
 from icd_pipeline.records import TEST, TRAIN
@@ -53,7 +53,9 @@ def export(
     splits = list(filter(len, [Dataset(dataset, TRAIN), Dataset(dataset, TEST)]))
     first, threads = splits[0], count_cores(workers)
     overrides = with_flags(overrides, threshold)
-    resolved = recaptioned(first, recipe, overrides, concepts, sections=("captions", "train"))
+    resolved = override_stored_recipe(
+        first, recipe, overrides, concepts, sections=("captions", "train")
+    )
     known = filter(first.captions.wants, first.manifest.counts.concepts)
     wanted = list(filter(resolved.captions.wants, first.manifest.counts.concepts))
     if format == "coco" and set(known) - set(wanted):

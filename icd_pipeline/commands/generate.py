@@ -59,9 +59,9 @@ def generate(
 
     # After the checks that need no torch.
     from icd_pipeline.erasure.models.loading import load
-    from icd_pipeline.erasure.sampling.run import draw_folder
+    from icd_pipeline.erasure.sampling.run import generate_folder
 
     family, _ = load(source)
     record = RunRecord.of_model(source.model)
     chosen = listed(concepts) or None
-    return draw_folder(family, record, folder, wanted, resolve(record), chosen)
+    return generate_folder(family, record, folder, wanted, resolve(record), chosen)

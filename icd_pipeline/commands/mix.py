@@ -5,10 +5,10 @@ from typer import Option
 from icd_pipeline.commands import options
 from icd_pipeline.commands.options import Names, concept_flag, repeatable
 from icd_pipeline.core.concepts import choose_concepts
-from icd_pipeline.data.executors.run import Machines
+from icd_pipeline.data.executors.run import ExecutorOptions
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.from_dataset import run_rewrite
-from icd_pipeline.data.jobs.mix import Draw, MixJob
+from icd_pipeline.data.jobs.mix import MixJob, Mixture
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.storage import as_path, refuse_inside
@@ -48,9 +48,10 @@ def mix(
     kept = choose_concepts(concepts, known, "the dataset", only_if_alone=True)
     if both := set(kept) & set(dropped):
         raise IcdError(f"{min(both)} cannot be both kept and dropped")
-    draw = Draw(kept, dropped, stored.seed if seed is None else seed)
-    draw.settle(old.path, share, total, test)
-    drawn = (
-        f"{kept} without {dropped}: share {share:g}, total {total}, test {test}, seed {draw.seed}"
+    mixture = Mixture(kept, dropped, stored.seed if seed is None else seed)
+    mixture.find_cutoffs(old.path, share, total, test)
+    drawn = f"{kept} without {dropped}: share {share:g}, total {total}, test {test}"
+    drawn += f", seed {mixture.seed}"
+    return run_rewrite(
+        MixJob(old, folder, mixture), stored, {"the mix": drawn}, ExecutorOptions(workers)
     )
-    return run_rewrite(MixJob(old, folder, draw), stored, {"the mix": drawn}, Machines(workers))

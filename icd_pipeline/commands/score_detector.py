@@ -15,8 +15,8 @@ from icd_pipeline.commands.options import (
 from icd_pipeline.core.concepts import choose_concepts
 from icd_pipeline.data.sources.source import SourceLike
 from icd_pipeline.detector_training.score.labelled import Part, read_labelled
+from icd_pipeline.detector_training.score.scorer import Scorer
 from icd_pipeline.detector_training.score.summary import PLOT, SCORES, ScoreSummary, summarize
-from icd_pipeline.detector_training.score.trial import Trial
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import RecipeLike, load_recipe, with_flags
 from icd_pipeline.system.output import claim
@@ -49,11 +49,11 @@ def score_detector(
         raise IcdError("the recipe has no detectors; name one with --detector")
     known = [concept for detector in settings.detectors for concept in detector.concepts()]
     chosen = choose_concepts(concepts, known, "what the detectors find")
-    trial = Trial(settings.detectors, chosen, settings.captions, settings.detection_floor)
+    scorer = Scorer(settings.detectors, chosen, settings.captions, settings.detection_floor)
     samples = read_labelled(source, chosen, settings.source, Part.parse(part), clean)
     folder = None if out is None else as_path(out)
     inputs = [as_path(source)] if isinstance(source, str | Path) else []
     with claim(folder, SCORES, inputs) if folder else nullcontext():
         with limited_threads(workers), progress_bar("images", iterable=samples, delay=1) as counted:
-            trial.run(counted)
-        return summarize(trial, source, chosen, folder)
+            scorer.run(counted)
+        return summarize(scorer, source, chosen, folder)

@@ -1,22 +1,10 @@
-import json
-from contextlib import ExitStack, suppress
-from pathlib import Path
-
 from pydantic import BaseModel
 
 from icd_pipeline.commands import options
-from icd_pipeline.data.executors.dispatch import dispatch
-from icd_pipeline.data.executors.resume import DAMAGED, shard_files
-from icd_pipeline.data.executors.run import Machines, hire
-from icd_pipeline.data.executors.tasks import Task
-from icd_pipeline.data.jobs.verify import CheckJob
-from icd_pipeline.data.shards.card import CARD
-from icd_pipeline.data.shards.counts import add_up
+from icd_pipeline.data.executors.run import ExecutorOptions
+from icd_pipeline.data.jobs.verify import find_faults
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.sources.pieces import Piece
-from icd_pipeline.errors import BadFile, IcdError
-from icd_pipeline.system.progress import progress_bar
-from icd_pipeline.system.storage import redact, write_text
+from icd_pipeline.system.storage import redact
 
 
 class VerifySummary(BaseModel):
@@ -46,44 +34,12 @@ def verify(
     """
     opened = Dataset(dataset)
     manifest = opened.manifest
-    job = CheckJob(opened.path, opened.captions, built=manifest.kind == "build")
-    tasks = (
-        Task(one.number, Piece(one.source, one.part, "", payload=one)) for one in manifest.shards
-    )
-    with ExitStack() as stack:
-        hired, queue = hire(job, tasks, Machines(workers, ray), light=True, stack=stack)
-        bar = stack.enter_context(progress_bar("samples", manifest.counts.samples))
-        outcomes = dispatch(queue, hired, bar.update)
-        bad = {task.number: str(one) for task, one in outcomes if isinstance(one, BadFile)}
-    _leave_note(opened.path, sorted(bad))
-    others = _faults_of_the_whole(opened)
+    bad_shards, other_faults = find_faults(opened, ExecutorOptions(workers, ray))
     return VerifySummary(
         dataset=redact(str(opened.path)),
-        ok=not (bad or others),
+        ok=not (bad_shards or other_faults),
         shards=len(manifest.shards),
         samples=manifest.counts.samples,
-        bad_shards={f"{number:05d}": bad[number] for number in sorted(bad)},
-        other_faults=others,
+        bad_shards=bad_shards,
+        other_faults=other_faults,
     )
-
-
-def _faults_of_the_whole(dataset: Dataset) -> list[str]:
-    manifest = dataset.manifest
-    listed = {name for shard in manifest.shards for name in shard.files}
-    strays = sorted(shard_files(dataset.path).keys() - listed)
-    faults = [
-        f"{name} is not in the manifest, but readers of the folder will load it" for name in strays
-    ]
-    if add_up((shard.tally for shard in manifest.shards), manifest.concepts) != manifest.counts:
-        faults.append("the counts in manifest.json are not the sum of its shards'")
-    if not (dataset.path / CARD).is_file():
-        faults.append(f"the card, {CARD}, is missing")
-    return faults
-
-
-def _leave_note(folder: Path, numbers: list[int]) -> None:
-    with suppress(IcdError, OSError):  # a read-only dataset can still be checked
-        if numbers:
-            write_text(folder / DAMAGED, json.dumps(numbers))
-        elif (folder / DAMAGED).is_file():
-            (folder / DAMAGED).unlink()

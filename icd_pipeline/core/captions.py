@@ -27,7 +27,7 @@ def location_token(cell: int) -> str:
     return f"<l{cell}>"
 
 
-def defuse(caption: str) -> str:
+def escape_location_tokens(caption: str) -> str:
     """The caption with its own `<l12>` spaced out, so that a tokenizer reads it as plain text."""
     return LOCATION_TOKEN.sub(r"< \1 >", caption)
 
@@ -38,7 +38,9 @@ class CaptionSettings(Settings):
     concepts: list[Concept] | None = Field(default=None, description="only these; None for all")
     threshold: Share = 0.5
     thresholds: dict[Concept, Share] = Field(default={}, description="exceptions, by concept")
-    names: dict[Concept, Annotated[str, Field(min_length=1), AfterValidator(defuse)]] = {}
+    names: dict[
+        Concept, Annotated[str, Field(min_length=1), AfterValidator(escape_location_tokens)]
+    ] = {}
 
     @field_validator("grid", mode="before")
     @classmethod
@@ -67,7 +69,7 @@ class CaptionSettings(Settings):
         """These settings for the chosen concepts alone; see `choose_concepts`."""
         return self.model_copy(update={"concepts": choose_concepts(concepts, known, holder)})
 
-    def refuse_strangers(self, known: Iterable[str]) -> None:
+    def check_concepts(self, known: Iterable[str]) -> None:
         """Raise if a threshold or name is for no `known` concept: it would silently do nothing."""
         names = list(dict.fromkeys([*known, *PROMPT_NAMES]))
         for concept in (*self.thresholds, *self.names, *(self.concepts or ())):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import MANIFEST, read_manifest
-from icd_pipeline.data.sources.pieces import runs
+from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import SourceLike, open_source
 from icd_pipeline.records import TEST, TRAIN, Row, Sample
@@ -39,7 +39,9 @@ def read_samples(
             yield from opened.samples(file.name)
         return
     for dataset in (Dataset(source, split) for split in splits):
-        batches = runs(dataset.rows(), BATCH_SAMPLES, lambda row: row["length"] or 0, BATCH_BYTES)
+        batches = batched(
+            dataset.rows(), BATCH_SAMPLES, lambda row: row["length"] or 0, BATCH_BYTES
+        )
         for rows in batches:
             for row, image in zip(rows, dataset.images(rows), strict=True):
                 yield _sample(row, image, built=dataset.manifest.kind == "build")

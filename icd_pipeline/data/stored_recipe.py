@@ -7,7 +7,7 @@ from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Overrides, Recipe, RecipeLike, load_recipe, override_pairs
 
 
-def recaptioned(
+def override_stored_recipe(
     dataset: Dataset,
     recipe: RecipeLike | None,
     overrides: Overrides,
@@ -22,7 +22,7 @@ def recaptioned(
     stored, resolved = dataset.manifest, load_recipe(recipe, overrides, dataset.recipe_base)
     captions = resolved.captions
     before = dataset.captions  # it may name a concept that --concept has since left out
-    captions.refuse_strangers([*stored.counts.concepts, *before.thresholds, *before.names])
+    captions.check_concepts([*stored.counts.concepts, *before.thresholds, *before.names])
     if concepts:
         captions = captions.narrowed(concepts, list(stored.counts.concepts), "the dataset")
     floor = stored.recipe["detection_floor"]

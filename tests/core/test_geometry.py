@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from icd_pipeline.core.captions import CaptionSettings, caption_row, defuse
+from icd_pipeline.core.captions import CaptionSettings, caption_row, escape_location_tokens
 from icd_pipeline.core.geometry import (
     Grid,
     View,
@@ -121,4 +121,6 @@ def test_stored_boxes_are_whole_pixels_inside_the_image(box, expected):
 
 
 def test_a_captions_own_location_token_is_not_one():
-    assert defuse("size <l12> or <L3>, <label>") == "size < l12 > or < L3 >, <label>"
+    assert (
+        escape_location_tokens("size <l12> or <L3>, <label>") == "size < l12 > or < L3 >, <label>"
+    )

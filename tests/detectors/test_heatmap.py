@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from icd_pipeline.core.geometry import Grid, covered_cells
 from icd_pipeline.core.images import encode_jpeg
 from icd_pipeline.detectors import parse_detector
-from icd_pipeline.detectors.batch import inspect
+from icd_pipeline.detectors.batch import detect_batch
 from icd_pipeline.detectors.heatmap import detector as heatmap
 from icd_pipeline.detectors.heatmap.boxes import find_boxes
 from icd_pipeline.detectors.heatmap.gpu import GpuNetwork
@@ -112,7 +112,7 @@ def test_the_gpu_path_on_the_cpu_device_agrees_with_onnxruntime(bundled, monkeyp
         ("qr", (2400, 1500)),
     )
     jpegs = [encode_jpeg(marked(*case)[0], 90) for case in cases]
-    expected = inspect(jpegs, [bundled], 0.5)
+    expected = detect_batch(jpegs, [bundled], 0.5)
     assert bundled.detect_jpegs(jpegs, 0.5) is None
 
     through_torch = parse_detector("bundled")
@@ -123,7 +123,7 @@ def test_the_gpu_path_on_the_cpu_device_agrees_with_onnxruntime(bundled, monkeyp
     as_pixels = [jpeg + b"\0" for jpeg in jpegs]  # not plain JPEGs, so decoded beforehand
     for encoded in jpegs, as_pixels:
         for (concept, size), ours, theirs in zip(
-            cases, inspect(encoded, [through_torch], 0.5), expected, strict=True
+            cases, detect_batch(encoded, [through_torch], 0.5), expected, strict=True
         ):
             boxes = [
                 [d["box"] for d in result.detections if d["concept"] == concept]

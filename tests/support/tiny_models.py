@@ -28,7 +28,7 @@ from transformers import (
     CLIPTokenizer,
 )
 
-from icd_pipeline.erasure.models.scratch import clip_tokenizer
+from icd_pipeline.erasure.models.clip_tokenizer import clip_tokenizer
 
 BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
 

@@ -22,7 +22,7 @@ _SAVE_EVERY = 30  # seconds; it only spares a resumed run some reading
 
 
 @dataclass(frozen=True)
-class Share:
+class Partition:
     """Which shards are this process's, among several that work on one OUT."""
 
     rank: int = 0
@@ -37,7 +37,7 @@ class Share:
 
 
 class Ledger:
-    def __init__(self, out: Path, wanted: Manifest, partition: Share) -> None:
+    def __init__(self, out: Path, wanted: Manifest, partition: Partition) -> None:
         self.out, self.partition = out, partition
         self.manifest = resume_manifest(out, wanted, alone=partition.world_size == 1)
         drop_damaged(out)

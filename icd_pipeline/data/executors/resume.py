@@ -1,8 +1,7 @@
 """Whether OUT holds this run's work, and which of its shards are finished."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,38 +15,12 @@ from icd_pipeline.data.shards.sidecar import FOOTER_KEY, SHARD_FILE, sidecar_nam
 from icd_pipeline.errors import IcdError
 from icd_pipeline.records import TEST, checksum
 from icd_pipeline.system.output import differences, refuse_other_work
-from icd_pipeline.system.storage import explaining_write_faults, is_url, redact, walk
+from icd_pipeline.system.storage import is_url, redact, walk
 from icd_pipeline.system.threads import prefetch
 
 DAMAGED = "damaged.json"  # the numbers of the shards that `icd verify` found bad
 # These sections do not shape the shards, so they may change between two runs.
 _LATER_SECTIONS = ("train", "generate", "fit")
-
-
-@contextmanager
-def sole_writer(out: Path) -> Iterator[None]:
-    """Turn a second run away. Runs that cannot lock, on object stores or as ranks, are still
-    safe side by side: they write the same bytes, and each file appears whole."""
-    if is_url(out):
-        yield
-        return
-    from filelock import FileLock, Timeout
-
-    if out.exists() and not out.is_dir():
-        raise IcdError(f"{out} is a file; OUT must be a folder")
-    with explaining_write_faults(out):
-        out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / ".lock")
-    try:
-        lock.acquire(timeout=1)  # a killed run's workers take a moment to let go
-    except Timeout:
-        raise IcdError(f"another run is writing to {out}; wait for it to end") from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            (out / ".lock").unlink()
-        lock.release()
 
 
 def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:

@@ -10,7 +10,7 @@ from pathlib import Path
 from icd_pipeline.core.geometry import ceil_div
 from icd_pipeline.data.executors import local
 from icd_pipeline.data.executors.dispatch import Worker, dispatch
-from icd_pipeline.data.executors.ledger import Ledger, Share
+from icd_pipeline.data.executors.ledger import Ledger, Partition
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.executors.tasks import Job, Task
 from icd_pipeline.data.shards.manifest import MANIFEST, Manifest
@@ -25,12 +25,12 @@ _FAILURES_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Machines:
+class ExecutorOptions:
     """Where a run's work is done."""
 
     workers: int | None = None
     ray: str | None = None  # a Ray cluster's address
-    partition: Share = field(default_factory=Share)
+    partition: Partition = field(default_factory=Partition)
 
 
 @dataclass
@@ -45,7 +45,7 @@ class RunSpec:
     expected_samples: int | None = None
 
 
-def run(spec: RunSpec, out: Path, executor: Machines) -> DatasetSummary:
+def run(spec: RunSpec, out: Path, executor: ExecutorOptions) -> DatasetSummary:
     """Make the shards that OUT lacks, and then its manifest and card."""
     started = time.perf_counter()
     with claim(out, MANIFEST, lock=executor.partition.world_size == 1):
@@ -79,12 +79,12 @@ def run(spec: RunSpec, out: Path, executor: Machines) -> DatasetSummary:
     )
 
 
-def _work(spec: RunSpec, ledger: Ledger, executor: Machines) -> int:
+def _work(spec: RunSpec, ledger: Ledger, executor: ExecutorOptions) -> int:
     """Do the tasks that are due. Returns how many samples went through."""
     done, world_size = 0, executor.partition.world_size
     with ExitStack() as stack:
         tasks = ledger.tasks(spec.pieces(ledger.known))
-        workers, tasks = hire(spec.job, tasks, executor, spec.light, stack)
+        workers, tasks = start_workers(spec.job, tasks, executor, spec.light, stack)
         total = None if ledger.finished or world_size > 1 else spec.expected_samples
         bar = stack.enter_context(progress_bar("samples", total))
         for task, outcome in dispatch(tasks, workers, bar.update):
@@ -98,8 +98,8 @@ def _work(spec: RunSpec, ledger: Ledger, executor: Machines) -> int:
     return done
 
 
-def hire(
-    job: Job, tasks: Iterator[Task], executor: Machines, light: bool, stack: ExitStack
+def start_workers(
+    job: Job, tasks: Iterator[Task], executor: ExecutorOptions, light: bool, stack: ExitStack
 ) -> tuple[Sequence[Worker], Iterator[Task]]:
     """Workers that end with the stack, and the tasks again, since a few are read to decide."""
     workers: Sequence[Worker]

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.sources.hub import PREFIX
 from icd_pipeline.data.sources.listing import list_source
+from icd_pipeline.data.sources.readers.hub import PREFIX
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.output import claim
 from icd_pipeline.system.storage import is_url, refuse_inside

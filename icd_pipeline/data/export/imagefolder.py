@@ -7,7 +7,7 @@ import numpy as np
 import yaml
 from pydantic_core import to_json
 
-from icd_pipeline.core.captions import caption_row, defuse
+from icd_pipeline.core.captions import caption_row, escape_location_tokens
 from icd_pipeline.core.geometry import Grid, Size, cell_weights
 from icd_pipeline.data.export.samples import Export
 from icd_pipeline.records import TEST, TRAIN, Row
@@ -50,7 +50,7 @@ def _mask_path(row: Row) -> str:
 
 def _write_prompt_and_mask(export: Export, row: Row) -> None:
     captions, train = export.recipe.captions, export.recipe.train
-    row["caption"] = defuse(row["caption"])
+    row["caption"] = escape_location_tokens(row["caption"])
     caption_row(row, captions)
     # kohya reads the first line alone, and the location tokens come last.
     line = " ".join(row["prompt"].splitlines())

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from icd_pipeline.data.export.conversion import convert_if_needed
 from icd_pipeline.data.export.summary import ExportSummary
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.sources.pieces import runs
+from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.errors import BadSample, IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Row
@@ -47,7 +47,9 @@ class Export:
     ) -> Iterator[tuple[Row, str]]:
         """Yield each row with its copy's file name. `write_extras` writes a row's other files."""
         copy = partial(self._copy, folder, split.manifest.kind == "build", write_extras)
-        batches = runs(split.rows(), _BATCH_SAMPLES, lambda row: row["length"] or 0, _BATCH_BYTES)
+        batches = batched(
+            split.rows(), _BATCH_SAMPLES, lambda row: row["length"] or 0, _BATCH_BYTES
+        )
         for rows in batches:
             copied = self.pool.map(copy, rows, split.images(rows))
             for row, (name, converted) in zip(rows, copied, strict=True):

@@ -13,7 +13,7 @@ from icd_pipeline.data.shards.counts import ShardCounter, count_row
 from icd_pipeline.data.shards.manifest import Shard
 from icd_pipeline.data.shards.sidecar import sample_key
 from icd_pipeline.data.shards.writer import ShardWriter
-from icd_pipeline.data.sources.pieces import runs
+from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.records import SUCCESS, Finished, Sample, checksum, running_checksum
 from icd_pipeline.system.threads import prefetch
 
@@ -55,7 +55,7 @@ class BuildJob:
             return writer.finish(task.shard(content.hexdigest(), tally))
 
     def _process(self, samples: Iterator[Sample], task: Task, tick: Tick) -> Generator[Finished]:
-        batches = runs(samples, BATCH_SAMPLES, lambda sample: len(sample.image), BATCH_BYTES)
+        batches = batched(samples, BATCH_SAMPLES, lambda sample: len(sample.image), BATCH_BYTES)
         if task.deaths:
             results = process_in_quarantine(self.stages, batches)
         elif task.threads > 1:  # spare cores help, since codecs and models drop the GIL

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from icd_pipeline.core.captions import CaptionSettings
-from icd_pipeline.data.executors.run import Machines, RunSpec, run
+from icd_pipeline.data.executors.run import ExecutorOptions, RunSpec, run
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.executors.tasks import Task, Tick
 from icd_pipeline.data.shards.counts import ShardCounter
@@ -44,7 +44,7 @@ def run_rewrite(
     job: RewriteJob,
     stored: Manifest,
     fingerprints: Mapping[str, str],
-    executor: Machines,
+    executor: ExecutorOptions,
     extras: Mapping[int, Any] | None = None,
 ) -> DatasetSummary:
     """Rewrite every shard. `fingerprints` name what else decides it; `extras` go by shard."""

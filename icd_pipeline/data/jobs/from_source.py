@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
-from icd_pipeline.data.executors.run import Machines, RunSpec, run
+from icd_pipeline.data.executors.run import ExecutorOptions, RunSpec, run
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.build import BuildJob
 from icd_pipeline.data.jobs.previous import with_annotations
@@ -24,13 +24,17 @@ from icd_pipeline.system.storage import as_path, redact, refuse_inside
 
 
 def run_source(
-    kind: Kind, given: SourceLike, out: str | os.PathLike[str], recipe: Recipe, executor: Machines
+    kind: Kind,
+    given: SourceLike,
+    out: str | os.PathLike[str],
+    recipe: Recipe,
+    executor: ExecutorOptions,
 ) -> DatasetSummary:
     """Build or annotate, as `kind` says. Annotations as a source stand for their images."""
     dataset, folder = as_dataset(given), as_path(out)
     concepts = dataset.manifest.counts.concepts if dataset else {}
     injected = [concept for concept, counts in concepts.items() if counts.injected]
-    recipe.captions.refuse_strangers([*concepts, *recipe.concepts(every=True)])
+    recipe.captions.check_concepts([*concepts, *recipe.concepts(every=True)])
     previous = dataset if dataset and dataset.manifest.kind == "annotate" else None
     source = previous.open_source() if previous else open_source(given, recipe.source)
     require_caption_column(source)

@@ -27,7 +27,7 @@ Pool = Literal["marked", "clean"]
 
 
 @dataclass
-class Draw:
+class Mixture:
     concepts: list[str]
     dropped: list[str]
     seed: int
@@ -51,7 +51,7 @@ class Draw:
             return TEST
         return TRAIN if pool and 0 <= lot <= self.cutoffs[pool] else None
 
-    def settle(self, path: Path, share: float, total: int | None, test: int | None) -> None:
+    def find_cutoffs(self, path: Path, share: float, total: int | None, test: int | None) -> None:
         """Find the cut-offs for `total` training samples, `share` marked, and `test` held out."""
         lots = {"marked": array("q"), "clean": array("q")}
         for split in (TRAIN, TEST):
@@ -79,7 +79,7 @@ class Draw:
 
 
 class MixJob(RewriteJob):
-    def __init__(self, dataset: Dataset, out: Path, mixture: Draw) -> None:
+    def __init__(self, dataset: Dataset, out: Path, mixture: Mixture) -> None:
         super().__init__(dataset, out, dataset.captions)
         self.mixture = mixture
 

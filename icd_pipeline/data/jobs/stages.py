@@ -9,7 +9,7 @@ from icd_pipeline.core import images
 from icd_pipeline.core.captions import caption_row
 from icd_pipeline.core.geometry import Size, View, crop_view, pixel_box
 from icd_pipeline.data.shards.manifest import Kind
-from icd_pipeline.detectors.batch import inspect
+from icd_pipeline.detectors.batch import detect_batch
 from icd_pipeline.errors import BadSample
 from icd_pipeline.inject import inject
 from icd_pipeline.recipe import Recipe
@@ -91,7 +91,9 @@ class Stages:
     def _detect(self, batch: list[Finished]) -> None:
         """From the encoded image, so that detectors see exactly what a trainer will."""
         recipe = self.recipe
-        results = inspect([image for _, image in batch], recipe.detectors, recipe.detection_floor)
+        results = detect_batch(
+            [image for _, image in batch], recipe.detectors, recipe.detection_floor
+        )
         for (row, _), result in zip(batch, results, strict=True):
             if isinstance(result, BadSample):
                 _skip(row, result)

@@ -14,7 +14,7 @@ from icd_pipeline.core import images
 from icd_pipeline.core.captions import CaptionSettings, caption_row
 from icd_pipeline.data.executors.dispatch import dispatch
 from icd_pipeline.data.executors.resume import DAMAGED, shard_files
-from icd_pipeline.data.executors.run import Machines, hire
+from icd_pipeline.data.executors.run import ExecutorOptions, start_workers
 from icd_pipeline.data.executors.tasks import Task, Tick
 from icd_pipeline.data.shards.card import CARD
 from icd_pipeline.data.shards.counts import add_up
@@ -31,19 +31,19 @@ from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.storage import write_text
 
 
-def find_faults(dataset: Dataset, executor: Machines) -> tuple[dict[str, str], list[str]]:
+def find_faults(dataset: Dataset, executor: ExecutorOptions) -> tuple[dict[str, str], list[str]]:
     """The first fault of each bad shard, by its padded number, and the faults of the whole.
 
     The bad shards' numbers are left in the dataset, so that its command makes them again.
     """
     manifest = dataset.manifest
-    job = CheckJob(dataset.path, dataset.captions, built=manifest.kind == "build")
+    job = CheckJob(dataset.path, dataset.captions)
     tasks: Iterator[Task] = (
         Task(shard.number, Piece(shard.source, shard.part, "", payload=shard))
         for shard in manifest.shards
     )
     with ExitStack() as stack:
-        workers, tasks = hire(job, tasks, executor, light=True, stack=stack)
+        workers, tasks = start_workers(job, tasks, executor, light=True, stack=stack)
         bar = stack.enter_context(progress_bar("samples", manifest.counts.samples))
         outcomes = dispatch(tasks, workers, bar.update)
         bad = {task.number: str(fault) for task, fault in outcomes if isinstance(fault, BadFile)}
@@ -73,7 +73,6 @@ def _faults_of_the_whole(dataset: Dataset) -> list[str]:
 class CheckJob:
     dataset: Path
     captions: CaptionSettings
-    built: bool = True
 
     def run(self, task: Task, tick: Tick) -> Shard:
         """Raises BadFile with the shard's first fault."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from icd_pipeline.core.captions import defuse
+from icd_pipeline.core.captions import escape_location_tokens
 from icd_pipeline.core.clip_vocabulary import CLIP_LENGTH, LONGEST_TOKEN, bare_clip_tokenizer
 
 ROOM = CLIP_LENGTH - 2  # the start and end tokens
@@ -81,7 +81,7 @@ class Lengths:
     def _count(self, words: Sequence[str]) -> Counts:
         counts: list[int] = []
         for start in range(0, len(words), 4096):  # an encoding is far larger than its word
-            chunk = [defuse(word) for word in words[start : start + 4096]]
+            chunk = [escape_location_tokens(word) for word in words[start : start + 4096]]
             counts += map(len, self._tokenizer.encode_batch_fast(chunk))
         return np.array(counts, np.int64)
 

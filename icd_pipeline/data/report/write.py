@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from icd_pipeline.core.settings import unknown
 from icd_pipeline.data.report.batches import Batch, read_tables
-from icd_pipeline.data.report.drawing import Drawing
 from icd_pipeline.data.report.gallery import fetch_gallery
 from icd_pipeline.data.report.page import SIGNATURE, render
+from icd_pipeline.data.report.sampling import GallerySampler
 from icd_pipeline.data.report.statistics import Statistics
 from icd_pipeline.data.report.summary import ConceptSummary, ReportSummary
 from icd_pipeline.data.shards.dataset import Dataset
@@ -39,7 +39,7 @@ def write_report(
     manifest = dataset.manifest
     path = _destination(as_path(out) if out else dataset.path)
     statistics = Statistics(dataset, _by_concept(words, list(manifest.counts.concepts)))
-    drawing = Drawing(images, [concept.threshold for concept in statistics.concepts])
+    sampler = GallerySampler(images, [concept.threshold for concept in statistics.concepts])
     with progress_bar("rows", sum(shard.rows() for shard in manifest.shards), delay=1) as bar:
         for table in read_tables(dataset, manifest.seed if seed is None else seed):
             came_through = pc.equal(table["status"], SUCCESS)
@@ -48,9 +48,9 @@ def write_report(
                 table.filter(came_through), [concept.key for concept in statistics.concepts]
             )
             statistics.add(batch)
-            drawing.add(batch)
+            sampler.add(batch)
             bar.update(len(table))
-    gallery = fetch_gallery(dataset, drawing.rows(dataset.random_access))
+    gallery = fetch_gallery(dataset, sampler.rows(dataset.random_access))
     if gallery.missing:
         log.warning("%d samples are shown without a picture: %s", gallery.missing, gallery.fault)
     try:

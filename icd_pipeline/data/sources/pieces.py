@@ -53,12 +53,12 @@ def cut(
 
 
 def parts(file: File, entries: Iterable[Entry], shard_size: int) -> Iterator[Piece]:
-    batches = runs(entries, shard_size, Entry.carried_bytes, _MAX_CARRIED_BYTES)
+    batches = batched(entries, shard_size, Entry.carried_bytes, _MAX_CARRIED_BYTES)
     for part, batch in enumerate(batches):
         yield Piece(file.name, part, file.version, batch)
 
 
-def runs(
+def batched(
     items: Iterable[T], length: int, count_bytes: Callable[[T], int], max_bytes: int
 ) -> Iterator[list[T]]:
     """Lists of `length` items, ended early once they hold more than `max_bytes`."""

@@ -9,7 +9,7 @@ from icd_pipeline.core.geometry import Grid, Size
 from icd_pipeline.core.images import decode, encode_jpeg, size_of
 from icd_pipeline.detector_training.fit.examples import SURE, Example, Role, as_boxes
 from icd_pipeline.detector_training.score.labelled import Label
-from icd_pipeline.detector_training.score.tally import Predictions
+from icd_pipeline.detector_training.score.predictions import Predictions
 from icd_pipeline.detectors import as_detections
 from icd_pipeline.detectors.common.regions import Heat
 from icd_pipeline.detectors.heatmap.boxes import find_boxes

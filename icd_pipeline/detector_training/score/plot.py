@@ -6,7 +6,7 @@ from typing import BinaryIO, get_args
 from matplotlib.figure import Figure
 
 from icd_pipeline.detector_training.score.metrics import precision_recall
-from icd_pipeline.detector_training.score.tally import Level, Predictions
+from icd_pipeline.detector_training.score.predictions import Level, Predictions
 
 
 def plot_curves(all_predictions: Sequence[Predictions], file: BinaryIO) -> None:

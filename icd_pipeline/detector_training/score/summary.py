@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from icd_pipeline.detector_training.score.metrics import Rates
-from icd_pipeline.detector_training.score.tally import Score
-from icd_pipeline.detector_training.score.trial import Trial
+from icd_pipeline.detector_training.score.predictions import Score
+from icd_pipeline.detector_training.score.scorer import Scorer
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.storage import redact, write_text, writing
 
@@ -49,18 +49,20 @@ def _line(level: str, rates: Rates) -> str:
     return f"  {level:<9}{{:>10}}{{:>8}}{{:>8}}{{:>8}}{{:>10}}".format(*shown) + at
 
 
-def summarize(trial: Trial, source: object, concepts: list[str], out: Path | None) -> ScoreSummary:
-    """The finished trial's scores, which are also saved with their plot if there is an `out`."""
-    if not trial.images:
-        raise IcdError(_nothing_scored(source, concepts, dict(trial.skipped)))
-    summary = ScoreSummary(images=trial.images, skipped=trial.skipped, scores=trial.scores())
+def summarize(
+    scorer: Scorer, source: object, concepts: list[str], out: Path | None
+) -> ScoreSummary:
+    """The finished scorer's scores, which are also saved with their plot if there is an `out`."""
+    if not scorer.images:
+        raise IcdError(_nothing_scored(source, concepts, dict(scorer.skipped)))
+    summary = ScoreSummary(images=scorer.images, skipped=scorer.skipped, scores=scorer.scores())
     if out is not None:
         from icd_pipeline.detector_training.score.plot import plot_curves
 
         summary.plot = redact(str(out / PLOT))
         write_text(out / SCORES, summary.model_dump_json(indent=2))
         with writing(out / PLOT) as file:
-            plot_curves(list(trial.teams), file)
+            plot_curves(list(scorer.predictions), file)
     return summary
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from icd_pipeline.core.captions import defuse, label
+from icd_pipeline.core.captions import escape_location_tokens, label
 from icd_pipeline.core.geometry import Grid, ceil_div, crop_view
 from icd_pipeline.core.images import decode, render
 from icd_pipeline.detector_training.score.metrics import auc, cell_truth
@@ -44,9 +44,9 @@ def attention_aucs(trial: Trial, concept: str) -> tuple[float | None, float | No
     for seed, ((row, view, boxes), data) in enumerate(zip(marked, encoded, strict=True)):
         pixels = render(decode(data)[0], view)
         truth = cell_truth(boxes[concept], size, captions.grid)
-        time_ids = family.framing(image_size(row), view)
+        time_ids = family.time_ids(image_size(row), view)
         for scores, word in zip(aucs, (captions.name(concept), CONTROL), strict=True):
-            text = defuse(row["caption"]), word
+            text = escape_location_tokens(row["caption"]), word
             heat = word_map(sampler, pixels, time_ids, text, captions.grid, seed)
             if (score := auc(heat, truth)) is not None:  # a mark on every cell has none
                 scores.append(score)

@@ -17,7 +17,6 @@ from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.benchmark import figures
 from icd_pipeline.erasure.benchmark.implicitness import attention_aucs
 from icd_pipeline.erasure.benchmark.keys import key_of, version_of
-from icd_pipeline.erasure.benchmark.settings import Entry
 from icd_pipeline.erasure.benchmark.summary import (
     RECORD,
     Comparison,
@@ -30,6 +29,7 @@ from icd_pipeline.erasure.evaluation.statistics import correlation
 from icd_pipeline.erasure.evaluation.summary import Evaluation
 from icd_pipeline.erasure.methods.catalogue import find_method
 from icd_pipeline.erasure.methods.method import AVOIDANCE, Method, Trial
+from icd_pipeline.erasure.methods.settings import Entry
 from icd_pipeline.erasure.models.loading import check_path
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.sampling.prompts import Prompt

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from icd_pipeline.core.images import decode, rescale
-from icd_pipeline.data.sources.pieces import runs
+from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.errors import BadSample
 from icd_pipeline.records import SUCCESS, Pixels, Sample
 
@@ -25,7 +25,9 @@ class ImageBatches:
         self.skipped: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[list[Decoded]]:
-        return runs(self._decoded(), BATCH_IMAGES, lambda image: image.pixels.nbytes, BATCH_BYTES)
+        return batched(
+            self._decoded(), BATCH_IMAGES, lambda image: image.pixels.nbytes, BATCH_BYTES
+        )
 
     def _decoded(self) -> Iterator[Decoded]:
         for sample in self._samples:

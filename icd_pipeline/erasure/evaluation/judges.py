@@ -8,7 +8,7 @@ import numpy as np
 
 from icd_pipeline.data.shards.manifest import Manifest
 from icd_pipeline.detectors import Detector
-from icd_pipeline.detectors.batch import Inspected, inspect
+from icd_pipeline.detectors.batch import ImageDetections, detect_batch
 from icd_pipeline.detectors.common.runtime import existing
 from icd_pipeline.detectors.heatmap.detector import HeatmapDetector
 from icd_pipeline.detectors.heatmap.model_file import read_info
@@ -34,13 +34,13 @@ class Judge:
 
     def verdicts(self, encoded: Sequence[bytes]) -> list[set[str]]:
         """The concepts in each image."""
-        results = inspect(encoded, [self.detector], min(self.thresholds.values()))
+        results = detect_batch(encoded, [self.detector], min(self.thresholds.values()))
         return [self._found(result) for result in results]
 
     def _found(self, result: object) -> set[str]:
         return {
             detection["concept"]
-            for detection in (result.detections if isinstance(result, Inspected) else ())
+            for detection in (result.detections if isinstance(result, ImageDetections) else ())
             if detection["confidence"] >= self.thresholds.get(detection["concept"], np.inf)
         }
 

@@ -7,9 +7,9 @@ from pydantic import PositiveInt, ValidationError
 from safetensors.torch import load_file
 
 from icd_pipeline.core.settings import unknown
-from icd_pipeline.erasure.benchmark.settings import Entry
 from icd_pipeline.erasure.methods.method import NO_ERASURE, FineTune, Method, Trial
 from icd_pipeline.erasure.methods.own_loss import Esd, ForgetMeNot
+from icd_pipeline.erasure.methods.settings import Entry
 from icd_pipeline.erasure.methods.sld import PRESETS, SafeLatentDiffusion
 from icd_pipeline.erasure.models.family import Family
 from icd_pipeline.erasure.models.loading import quietly

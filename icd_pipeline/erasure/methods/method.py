@@ -11,7 +11,7 @@ from icd_pipeline.erasure.models.prompts import Prompter
 from icd_pipeline.erasure.models.record import RunRecord
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.sampling.prompts import Prompt
-from icd_pipeline.erasure.sampling.run import draw_folder
+from icd_pipeline.erasure.sampling.run import generate_folder
 from icd_pipeline.erasure.sampling.sampler import Sampler
 from icd_pipeline.erasure.sampling.settings import GenerateSettings
 from icd_pipeline.erasure.training.run import train_model
@@ -64,7 +64,7 @@ class Method(Settings):
         def sampler(family: Family, prompter: Prompter, settings: GenerateSettings) -> Sampler:
             return self.sampler(trial, family, prompter)
 
-        draw_folder(family, record, out, trial.prompts, trial.recipe, None, sampler)
+        generate_folder(family, record, out, trial.prompts, trial.recipe, None, sampler)
 
     def prepare(self, trial: Trial, family: Family, record: RunRecord | None) -> RunRecord | None:
         """May change the loaded model; the record says what the early steps avoid."""

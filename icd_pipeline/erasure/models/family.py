@@ -124,7 +124,7 @@ class Family:
         """`ids` has a batch for each tokenizer. `unconditional`: "" stands for no prompt."""
         return {"states": self.encoders[0](ids[0]).last_hidden_state}
 
-    def framing(self, image: Size, view: View) -> list[float]:
+    def time_ids(self, image: Size, view: View) -> list[float]:
         """What the denoiser is told about the image's size and crop."""
         return []
 

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from icd_pipeline.core.captions import defuse
+from icd_pipeline.core.captions import escape_location_tokens
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.sources.columns import find_column
 from icd_pipeline.data.sources.delimited import read_delimited
@@ -58,7 +58,7 @@ def _read(path: Path) -> Iterator[Prompt]:
             raise IcdError(f"{redact(str(path))} has no test split; build it with test_share set")
         for row in dataset.rows(columns=["caption"]):
             if row["caption"].strip():
-                yield Prompt(defuse(row["caption"]))
+                yield Prompt(escape_location_tokens(row["caption"]))
     elif path.suffix.lower() in (".csv", ".tsv"):
         rows = read_delimited(path, lambda names: bool(find_column(names, None, PROMPT_COLUMNS)))
         for number, cells in enumerate(rows, 1):

@@ -32,7 +32,7 @@ EVERYDAY_ON_CPU = 8  # all of them would take a CPU hours
 LATENTS_AT_ONCE = 8 * 64 * 64  # eight images of SD 1.5
 
 
-def draw_folder(
+def generate_folder(
     family: Family,
     record: RunRecord | None,
     out: Path,
@@ -158,7 +158,7 @@ def _missing_images(
             batch = requests[first : first + batch_size]
             numbers = range(first, first + len(batch))
             if not all((out / folder.file_name(number)).exists() for number in numbers):
-                images = sampler.draw(batch)
+                images = sampler.generate(batch)
                 passed = enumerate(sampler.family.screen(images) if checks else images, first)
                 yield {number: pixels for number, pixels in passed if pixels is not None}
             bar.update(len(batch))

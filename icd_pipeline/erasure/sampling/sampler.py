@@ -41,7 +41,7 @@ class Sampler:
             raise IcdError(f"generate.steps can be at most {limit} for this model")
 
     @torch.no_grad()
-    def draw(self, requests: Sequence[Request]) -> list[Pixels]:
+    def generate(self, requests: Sequence[Request]) -> list[Pixels]:
         """Generate one image for each request, in a single batch."""
         latents, _ = self.denoise(requests)
         with torch.autocast(latents.device.type, enabled=False):
@@ -63,7 +63,7 @@ class Sampler:
         options = {"generator": generators} if takes_noise else {}
         # As in diffusers, a scale of 1 or less means no guidance.
         scales = latents.new_tensor([max(request.guidance, 1) for request in requests])
-        framing = latents.new_tensor(family.framing(self.size, crop_view(self.size, self.size)))
+        time_ids = latents.new_tensor(family.time_ids(self.size, crop_view(self.size, self.size)))
 
         early_steps = max(1, round(self.window * len(scheduler.timesteps))) if self.window else 0
         for step, timestep in enumerate(scheduler.timesteps):
@@ -74,7 +74,7 @@ class Sampler:
             if step == stop:
                 return noisy, timestep
             noisy = noisy.repeat(len(branches), 1, 1, 1).to(family.unet.dtype)
-            predicted = family.predict(noisy, timestep, text, framing.expand(len(noisy), -1))
+            predicted = family.predict(noisy, timestep, text, time_ids.expand(len(noisy), -1))
             predictions = predicted.float().chunk(len(branches))
             guided = self.guide(predictions, scales.view(-1, 1, 1, 1), step)
             latents = scheduler.step(guided, timestep, latents, **options).prev_sample

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from icd_pipeline.core import geometry
-from icd_pipeline.core.captions import defuse, label, locate
+from icd_pipeline.core.captions import escape_location_tokens, label, locate
 from icd_pipeline.core.geometry import Size, View, crop_view
 from icd_pipeline.erasure.models.prompts import Fitted, Naming, PromptFitter, full_prompt
 from icd_pipeline.recipe import Recipe
@@ -60,7 +60,7 @@ def training_caption(row: Row, recipe: Recipe) -> str:
     caption, template = row["caption"], recipe.train.caption_template
     if template and ("{caption}" in template or not caption.strip()):
         caption = template.replace("{caption}", caption.strip())
-    return defuse(caption)
+    return escape_location_tokens(caption)
 
 
 def training_prompt(

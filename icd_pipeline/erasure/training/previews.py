@@ -59,4 +59,4 @@ class Previews:
     def _row(self, requests: Sequence[Request]) -> Pixels:
         # Uncompiled: a few images would not earn back the compiling of their own shape.
         with torch.compiler.set_stance("force_eager"), self._model.autocast():
-            return np.concatenate(self._sampler.draw(requests), axis=1)
+            return np.concatenate(self._sampler.generate(requests), axis=1)

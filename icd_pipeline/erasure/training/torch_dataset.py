@@ -10,7 +10,7 @@ from torch import Tensor
 
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.stored_recipe import recaptioned
+from icd_pipeline.data.stored_recipe import override_stored_recipe
 from icd_pipeline.erasure.models.prompts import PromptFitter
 from icd_pipeline.erasure.models.tokens import location_tokens
 from icd_pipeline.erasure.training import geom_erasing
@@ -50,7 +50,9 @@ class TorchDataset(torch.utils.data.Dataset[Item]):
         data = Dataset(dataset, split)
         if not len(data):
             raise IcdError(f"the dataset has no {split!r} samples")
-        resolved = recaptioned(data, recipe, overrides, concepts, ("captions", "train", "seed"))
+        resolved = override_stored_recipe(
+            data, recipe, overrides, concepts, ("captions", "train", "seed")
+        )
         train = resolved.train
         if "views" not in train.model_fields_set:  # no latent cache pays for repeating a view
             train = train.model_copy(update={"views": "fresh"})

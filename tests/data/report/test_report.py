@@ -14,7 +14,7 @@ from PIL import Image
 
 from icd_pipeline import IcdError, annotate, build, report
 from icd_pipeline.cli import main
-from icd_pipeline.data.report import batches, domains, drawing, gallery
+from icd_pipeline.data.report import batches, domains, gallery, sampling
 from icd_pipeline.data.report.mentions import Mentions
 from icd_pipeline.data.report.privacy import without_folders
 from support.files import contents, picture, rows_of, samples, tar_bytes, write_files
@@ -132,7 +132,7 @@ def test_annotations_outlive_their_source(tmp_path, mode):
 
 
 def test_a_streamed_source_is_read_only_as_far_as_a_few_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(drawing, "STREAMED_SHARDS", 2)
+    monkeypatch.setattr(sampling, "STREAMED_SHARDS", 2)
     tars = {f"{n}.tar.gz": tar_bytes(samples(3, 3 * n), "w:gz") for n in range(4)}
     annotate(write_files(tmp_path / "source", tars), tmp_path / "out", {}, workers=1)
     (tmp_path / "source" / "2.tar.gz").unlink()

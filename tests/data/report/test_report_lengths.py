@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 
-from icd_pipeline.core.captions import defuse, location_token
+from icd_pipeline.core.captions import escape_location_tokens, location_token
 from icd_pipeline.data.report.lengths import Lengths
+from icd_pipeline.erasure.models.clip_tokenizer import clip_tokenizer
 from icd_pipeline.erasure.models.prompts import Naming, Prompter
-from icd_pipeline.erasure.models.scratch import clip_tokenizer
 
 NAMES = {"qr": "QR code", "logo": "Zzyzx's logo"}
 FLOOR = 20
@@ -54,7 +54,7 @@ def test_the_same_prompts_are_shortened_and_lose_cells():
             ]
             for line, chosen in enumerate([cells[:1], cells[1:], cells]):
                 present = [entry for entry in chosen if entry["indices"]]
-                fitted = prompter.fit(defuse(caption), present, naming, FLOOR)
+                fitted = prompter.fit(escape_location_tokens(caption), present, naming, FLOOR)
                 counted = bool(present) or line == 2
                 lost = fitted.dropped_cells > 0
                 expected = counted and (fitted.shortened or lost), lost

@@ -9,9 +9,9 @@ import icd_pipeline as icd
 from icd_pipeline.core.geometry import Grid
 from icd_pipeline.data.scenes import write_scenes
 from icd_pipeline.erasure.benchmark.implicitness import word_map
-from icd_pipeline.erasure.benchmark.settings import Entry
 from icd_pipeline.erasure.methods.catalogue import find_method
 from icd_pipeline.erasure.methods.method import Trial
+from icd_pipeline.erasure.methods.settings import Entry
 from icd_pipeline.erasure.models.attention import cross_attention, mention
 from icd_pipeline.erasure.models.loading import load
 from icd_pipeline.erasure.models.prompts import Prompter
@@ -57,7 +57,7 @@ def test_sld_draws_what_diffusers_pipeline_draws(dataset, model, preset):
     method, trial = planned(f"sld-{preset}", dataset, model, generate__steps=50)
     plain = sampler_of(model, steps=50)
     request = [Request("a dog", 3, 7.5)]
-    [ours] = method.sampler(trial, plain.family, plain.prompter).draw(request)
+    [ours] = method.sampler(trial, plain.family, plain.prompter).generate(request)
 
     theirs = StableDiffusionPipelineSafe(
         **plain.family.pipeline.components, requires_safety_checker=False
@@ -67,7 +67,7 @@ def test_sld_draws_what_diffusers_pipeline_draws(dataset, model, preset):
     settings = settings | {"sld_guidance_scale": 200} if preset == "weak" else settings
     [expected] = theirs("a dog", generator=torch.Generator().manual_seed(3), **settings).images
     assert np.abs(ours.astype(int) - np.array(expected)).mean() < 0.05
-    assert np.abs(ours.astype(int) - plain.draw(request)[0]).mean() > 1
+    assert np.abs(ours.astype(int) - plain.generate(request)[0]).mean() > 1
 
 
 def test_sld_steers_alike_whether_a_model_predicts_the_noise_or_the_image(dataset, model):
@@ -122,7 +122,7 @@ def test_fmn_takes_attention_from_the_name(dataset, model, tmp_path):
         sampler = sampler_of(path)
         said = mention(sampler.prompter, "a photo of", "QR code", joint=" ")
         with cross_attention(sampler.family.unet) as maps:
-            sampler.draw([Request(said.prompt, 0, 7.5)])
+            sampler.generate([Request(said.prompt, 0, 7.5)])
         return np.mean([one[1, ..., said.tokens].mean().item() for one in maps])
 
     assert attention(tmp_path / "out") < 0.8 * attention(model)
@@ -175,7 +175,7 @@ def test_attention_maps_are_those_of_diffusers(model):
 
             layer.get_attention_scores = noting
     with cross_attention(unet) as ours:
-        sampler.draw([Request("a dog", 0, 7.5)])
+        sampler.generate([Request("a dog", 0, 7.5)])
     assert len(ours) == len(theirs) == 4
     for one, other in zip(ours, theirs, strict=True):
         torch.testing.assert_close(one.flatten(0, 1), other)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from icd_pipeline import IcdError, load_recipe
-from icd_pipeline.core.captions import defuse
+from icd_pipeline.core.captions import escape_location_tokens
 from icd_pipeline.core.geometry import Grid, View
 from icd_pipeline.erasure.models.families.scratch import Scratch
 from icd_pipeline.erasure.models.families.sdxl import StableDiffusionXL
@@ -46,7 +46,7 @@ def prompter(sdxl):
     floor=st.integers(0, 80),
 )
 def test_no_location_token_is_lost_in_silence(sdxl, prompter, words, times, qr, text, floor):
-    caption = defuse(" ".join(words * times))
+    caption = escape_location_tokens(" ".join(words * times))
     cells = [{"concept": "qr", "indices": qr}, {"concept": "text", "indices": text}]
     fitted = prompter.fit(caption, cells, NAMING, floor)
     kept, first, second = re.fullmatch(
@@ -85,8 +85,8 @@ def test_neighbouring_cells_start_alike():
 
 def test_sdxl_is_told_the_crop_of_the_image_as_it_sees_it(sdxl):
     view = View((20, 0, 120, 100), (50, 50))
-    assert sdxl.framing((200, 100), view) == [100, 200, 0, 10, 50, 50]
-    assert sdxl.framing((200, 100), view._replace(flip=True)) == [100, 200, 0, 40, 50, 50]
+    assert sdxl.time_ids((200, 100), view) == [100, 200, 0, 10, 50, 50]
+    assert sdxl.time_ids((200, 100), view._replace(flip=True)) == [100, 200, 0, 40, 50, 50]
 
 
 def test_the_scratch_model_has_clips_tokens_and_passes_pixels_through():

@@ -8,12 +8,13 @@ from typing import Any
 
 from icd_pipeline.core.settings import unknown
 from icd_pipeline.data.sources.entries import Entry
-from icd_pipeline.data.sources.hub import PREFIX
 from icd_pipeline.data.sources.rows import table_entries
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import REST, Reader, Source, SourceLike
 from icd_pipeline.errors import BadFile, BadSample, IcdError
 from icd_pipeline.system.storage import File, as_path, is_url, redact
+
+PREFIX = "hf:"
 
 
 @dataclass

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import CLIPTextConfig, CLIPTextModel
 
+from icd_pipeline.erasure.models.clip_tokenizer import clip_tokenizer
 from icd_pipeline.erasure.models.families.stable_diffusion import StableDiffusion
-from icd_pipeline.erasure.models.scratch import clip_tokenizer
 from icd_pipeline.erasure.models.settings import SCRATCH, ScratchSettings
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe

@@ -53,7 +53,7 @@ class StableDiffusionXL(Family):
             states, pooled = states * said[:, None, None], pooled * said[:, None]
         return {"states": states, "pooled": pooled}
 
-    def framing(self, image: Size, view: View) -> list[float]:
+    def time_ids(self, image: Size, view: View) -> list[float]:
         """The source's size, the crop's corner after scaling, and the view's size; y first."""
         left, top, right, _ = view.window
         zoom = view.size[0] / (right - left)

@@ -34,7 +34,9 @@ def make_batch(job: TrainingJob, read: Callable[[Sequence[Example]], Tensor], st
     examples = plan.batch(step)[job.rank_slice]
     _, height, width = family.latent_shape(examples[0].view.size)
     prompts, weights = job.objective.prompts_and_weights(step, examples, (width, height))
-    time_ids = [family.framing(image_size(plan.row(example)), example.view) for example in examples]
+    time_ids = [
+        family.time_ids(image_size(plan.row(example)), example.view) for example in examples
+    ]
     tensors = [
         read(examples),
         torch.from_numpy(job.prompter.ids([prompt.text for prompt in prompts])),

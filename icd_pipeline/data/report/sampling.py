@@ -26,7 +26,7 @@ class Stratum(NamedTuple):
     max_share: float  # of the gallery
 
 
-class Drawing:
+class GallerySampler:
     """Keeps the rows with the lowest lots of each stratum; the strata then take turns."""
 
     def __init__(self, size: int, thresholds: list[float]) -> None:

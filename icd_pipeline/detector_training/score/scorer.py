@@ -9,16 +9,16 @@ import numpy as np
 
 from icd_pipeline.core.captions import CaptionSettings
 from icd_pipeline.detector_training.score.labelled import Labelled
-from icd_pipeline.detector_training.score.tally import Predictions, Score
+from icd_pipeline.detector_training.score.predictions import Predictions, Score
 from icd_pipeline.detectors import Detector
-from icd_pipeline.detectors.batch import Inspected, inspect
+from icd_pipeline.detectors.batch import ImageDetections, detect_batch
 from icd_pipeline.errors import BadSample, IcdError
 from icd_pipeline.records import SUCCESS
 
 BATCH = 16
 
 
-class Trial:
+class Scorer:
     """Where several detectors serve a concept, their union, which a recipe uses, is scored too."""
 
     def __init__(
@@ -38,13 +38,15 @@ class Trial:
             if set(detector.concepts()) & set(concepts)
         }
         self.seconds = dict.fromkeys(self.detectors, 0.0)
-        self.teams: list[Predictions] = []
+        self.predictions: list[Predictions] = []
         for concept in concepts:
             names = [name for name in self.detectors if concept in self.detectors[name].concepts()]
             threshold = captions.threshold_for(concept)
-            self.teams += [Predictions([name], concept, captions.grid, threshold) for name in names]
+            self.predictions += [
+                Predictions([name], concept, captions.grid, threshold) for name in names
+            ]
             if len(names) > 1:
-                self.teams.append(Predictions(names, concept, captions.grid, threshold))
+                self.predictions.append(Predictions(names, concept, captions.grid, threshold))
 
     def run(self, samples: Iterable[Labelled]) -> None:
         """Detect in the samples that have labels, and count the others in `skipped`."""
@@ -65,7 +67,7 @@ class Trial:
         """A score for each detector and concept that any image had a label for."""
         return [
             found.score(self.images / sum(self.seconds[name] for name in found.detectors))
-            for found in self.teams
+            for found in self.predictions
             if len(found.cases("image")[0])
         ]
 
@@ -77,16 +79,16 @@ class Trial:
         self._met_unreviewed |= bool(sample.detections)
         return False
 
-    def _detect(self, name: str, encoded: list[bytes]) -> list[Inspected | BadSample]:
+    def _detect(self, name: str, encoded: list[bytes]) -> list[ImageDetections | BadSample]:
         detector = self.detectors[name]
         if not self.seconds[name]:  # loading the model is not part of its speed
             detector.detect([np.zeros((64, 64, 3), np.uint8)], self.floor)
         start = time.perf_counter()
-        results = inspect(encoded, [detector], self.floor)
+        results = detect_batch(encoded, [detector], self.floor)
         self.seconds[name] += time.perf_counter() - start
         return results
 
-    def _add(self, results: dict[str, Inspected | BadSample], labelled: Labelled) -> None:
+    def _add(self, results: dict[str, ImageDetections | BadSample], labelled: Labelled) -> None:
         detections = {}
         for name, result in results.items():
             if isinstance(result, BadSample):
@@ -94,6 +96,6 @@ class Trial:
                 return
             size, detections[name] = result
         self.images += 1
-        for found in self.teams:
+        for found in self.predictions:
             if label := labelled.labels.get(found.concept):
                 found.add([d for name in found.detectors for d in detections[name]], label, size)
