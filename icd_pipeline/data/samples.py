@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import MANIFEST, read_manifest
-from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import SourceLike, open_source
 from icd_pipeline.records import TEST, TRAIN, Row, Sample
 from icd_pipeline.system.storage import as_path
 
-BATCH_SAMPLES, BATCH_BYTES = 32, 64 << 20
+BATCH_SAMPLES = 32
 
 
 def as_dataset(source: SourceLike, split: str = TRAIN) -> Dataset | None:
@@ -39,10 +38,7 @@ def read_samples(
             yield from opened.samples(file.name)
         return
     for dataset in (Dataset(source, split) for split in splits):
-        batches = batched(
-            dataset.rows(), BATCH_SAMPLES, lambda row: row["length"] or 0, BATCH_BYTES
-        )
-        for rows in batches:
+        for rows in dataset.batches(BATCH_SAMPLES):
             for row, image in zip(rows, dataset.images(rows), strict=True):
                 yield _sample(row, image, built=dataset.manifest.kind == "build")
 

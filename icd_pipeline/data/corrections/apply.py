@@ -11,7 +11,7 @@ from typing import NamedTuple
 from icd_pipeline.core.captions import CORRECTED, CaptionSettings
 from icd_pipeline.core.concepts import PROMPT_NAMES
 from icd_pipeline.core.geometry import pixel_box
-from icd_pipeline.data.corrections.coco_file import CocoImage, LabelledImage, read_coco
+from icd_pipeline.data.corrections.coco_file import LabelledImage, read_coco
 from icd_pipeline.data.corrections.exported import exported_boxes
 from icd_pipeline.data.corrections.matching import match_keys
 from icd_pipeline.data.jobs.recaption import Boxes
@@ -73,25 +73,22 @@ def _concept(category: str, known: Sequence[str], captions: CaptionSettings) -> 
 
 
 def _labels(given: LabelledImage, row: Row, concepts: dict[str, str]) -> list[_Label]:
-    name, size = given.image.file_name, (row["width"] or 0, row["height"] or 0)
-    _check_same_image(given.image, row)
+    image, name = given.image, given.image.file_name
+    size = row["width"] or 0, row["height"] or 0
+    width, height = image.width or size[0], image.height or size[1]
+    if (width, height) != size:
+        raise IcdError(
+            f"{name} is {width:g}×{height:g} in the labels and {size[0]}×{size[1]} in the dataset; "
+            "label the images as they were exported"
+        )
+    if image.checksum not in (None, row["checksum"]):
+        raise IcdError(f"{name} in the labels is an image of another dataset")
     labels: list[_Label] = []
     for category, box in given.boxes:
         if not (inside := pixel_box(box, size)):
             raise IcdError(f"a {category} box of {name} is empty or lies outside the image")
         labels.append((concepts[category], inside))
     return labels
-
-
-def _check_same_image(image: CocoImage, row: Row) -> None:
-    width, height = image.width or row["width"], image.height or row["height"]
-    if (width, height) != (row["width"], row["height"]):
-        raise IcdError(
-            f"{image.file_name} is {width:g}×{height:g} in the labels and "
-            f"{row['width']}×{row['height']} in the dataset; label the images as they were exported"
-        )
-    if image.checksum not in (None, row["checksum"]):
-        raise IcdError(f"{image.file_name} in the labels is an image of another dataset")
 
 
 def _correct(row: Row, labels: list[_Label], captions: CaptionSettings) -> Boxes | None:

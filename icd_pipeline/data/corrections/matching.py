@@ -79,5 +79,4 @@ def _stems(path: str) -> tuple[str, str]:
 
 def _shared_end(path: str, other: str) -> int:
     """How many names two paths share, counted from their ends."""
-    pairs = list(zip(path.split("/")[::-1], other.split("/")[::-1], strict=False))
-    return next((index for index, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    return len(posixpath.commonprefix([path.split("/")[::-1], other.split("/")[::-1]]))

@@ -20,7 +20,7 @@ from icd_pipeline.system.threads import prefetch
 
 DAMAGED = "damaged.json"  # the numbers of the shards that `icd verify` found bad
 # These sections do not shape the shards, so they may change between two runs.
-_LATER_SECTIONS = ("train", "generate", "fit")
+LATER_SECTIONS = ("train", "generate", "fit")
 
 
 def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
@@ -34,7 +34,7 @@ def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
     # Marks are drawn in the recipe's order, which comparing two mappings does not see.
     same_order = list(stored.recipe.get("inject", ())) == list(wanted.recipe.get("inject", ()))
     if same_order and not differences(_identity(stored), _identity(wanted)):
-        later = {name: wanted.recipe[name] for name in _LATER_SECTIONS if name in wanted.recipe}
+        later = {name: wanted.recipe[name] for name in LATER_SECTIONS if name in wanted.recipe}
         recipe = _shaping(stored) | later
         return stored.model_copy(update={"source": wanted.source, "recipe": recipe})
     _, finished = survey(out, stored)
@@ -51,7 +51,7 @@ def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
 
 
 def _shaping(manifest: Manifest) -> dict[str, Any]:
-    return {name: value for name, value in manifest.recipe.items() if name not in _LATER_SECTIONS}
+    return {name: value for name, value in manifest.recipe.items() if name not in LATER_SECTIONS}
 
 
 def _identity(manifest: Manifest) -> dict[str, Any]:

@@ -2,16 +2,18 @@
 
 import shutil
 import tempfile
-from itertools import count
-from typing import IO, Any
+from itertools import chain, count, repeat
+from typing import Any, cast
 
 from pydantic_core import to_json
 
 from icd_pipeline.data.corrections.exported import exported_boxes
 from icd_pipeline.data.export.samples import Export
 from icd_pipeline.data.shards.card import title
-from icd_pipeline.records import Detection, Mark, Row
+from icd_pipeline.records import Detection, Mark
 from icd_pipeline.system.storage import writing
+
+_IMAGE_FIELDS = ("width", "height", "source", "source_key", "caption", "checksum")
 
 
 def write_coco(export: Export) -> None:
@@ -21,14 +23,18 @@ def write_coco(export: Export) -> None:
         # Both lists are streamed, so the second waits on disk until the first has ended.
         with writing(path) as file, tempfile.TemporaryFile() as waiting:
             file.write(b'{"images": [')
-            images, boxes = _JsonListWriter(file), _JsonListWriter(waiting)
+            # One item a line, with a comma before all but a list's first.
+            image_gaps, box_gaps = (chain([b"\n"], repeat(b",\n")) for _ in range(2))
             for row, name in export.copy_images(split, f"images/{split.split}"):
                 image_id = next(image_ids)
-                images.add({"id": image_id, "file_name": name, **_image(row)})
+                fields = {field: cast(Any, row)[field] for field in _IMAGE_FIELDS}
+                image = {"id": image_id, "file_name": name, **fields}
+                file.write(next(image_gaps) + to_json(image))
                 for label in exported_boxes(row, export.recipe.captions):
                     ids = {"id": next(box_ids), "image_id": image_id}
                     category = export.class_of(label["concept"]) + 1
-                    boxes.add({**ids, "category_id": category, **_box(label)})
+                    box = {**ids, "category_id": category, **_box(label)}
+                    waiting.write(next(box_gaps) + to_json(box))
                     export.summary.boxes += 1
             file.write(b'\n],\n"annotations": [')
             waiting.seek(0)
@@ -43,23 +49,6 @@ def write_coco(export: Export) -> None:
             }
             file.write(b"\n],\n" + to_json(rest).removeprefix(b"{") + b"\n")
     export.summary.note = "Corrections come back with `icd caption DATASET OUT --labels FILE.json`."
-
-
-class _JsonListWriter:
-    """The inside of a JSON list, one item a line."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._separator = file, b"\n"
-
-    def add(self, item: dict[str, Any]) -> None:
-        self._file.write(self._separator + to_json(item))
-        self._separator = b",\n"
-
-
-def _image(row: Row) -> dict[str, Any]:
-    fields: Any = row
-    names = ("width", "height", "source", "source_key", "caption", "checksum")
-    return {name: fields[name] for name in names}
 
 
 def _box(label: Mark | Detection) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -11,14 +10,12 @@ from tqdm import tqdm
 from icd_pipeline.data.export.conversion import convert_if_needed
 from icd_pipeline.data.export.summary import ExportSummary
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.errors import BadSample, IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Row
 from icd_pipeline.system.storage import writing
 
 _BATCH_SAMPLES = 64
-_BATCH_BYTES = 64 << 20
 _RowWriter = Callable[[Row], None]  # called in a thread
 
 
@@ -46,27 +43,23 @@ class Export:
         self, split: Dataset, folder: str, write_extras: _RowWriter | None = None
     ) -> Iterator[tuple[Row, str]]:
         """Yield each row with its copy's file name. `write_extras` writes a row's other files."""
-        copy = partial(self._copy, folder, split.manifest.kind == "build", write_extras)
-        batches = batched(
-            split.rows(), _BATCH_SAMPLES, lambda row: row["length"] or 0, _BATCH_BYTES
-        )
-        for rows in batches:
+        built = split.manifest.kind == "build"
+
+        def copy(row: Row, data: bytes) -> tuple[str, bool]:
+            try:
+                image, suffix = (data, "jpg") if built else convert_if_needed(data)
+            except BadSample as error:
+                raise IcdError(f"cannot convert {row['source_key']}: {error}") from error
+            name = f"{row['key']}.{suffix}"
+            self.write(f"{folder}/{name}", image)
+            if write_extras:
+                write_extras(row)
+            return name, image is not data
+
+        for rows in split.batches(_BATCH_SAMPLES):
             copied = self.pool.map(copy, rows, split.images(rows))
             for row, (name, converted) in zip(rows, copied, strict=True):
                 self.summary.samples[split.split] += 1
                 self.summary.converted += converted
                 yield row, name
             self.bar.update(len(rows))
-
-    def _copy(
-        self, folder: str, built: bool, write_extras: _RowWriter | None, row: Row, data: bytes
-    ) -> tuple[str, bool]:
-        try:
-            image, suffix = (data, "jpg") if built else convert_if_needed(data)
-        except BadSample as error:
-            raise IcdError(f"cannot convert {row['source_key']}: {error}") from error
-        name = f"{row['key']}.{suffix}"
-        self.write(f"{folder}/{name}", image)
-        if write_extras:
-            write_extras(row)
-        return name, image is not data

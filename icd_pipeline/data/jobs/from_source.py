@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
+from icd_pipeline.data.executors.resume import LATER_SECTIONS
 from icd_pipeline.data.executors.run import ExecutorOptions, RunSpec, run
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.build import BuildJob
@@ -13,8 +14,7 @@ from icd_pipeline.data.jobs.stages import Stages
 from icd_pipeline.data.samples import as_dataset
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import Kind, Manifest, Origin
-from icd_pipeline.data.sources.pieces import Piece, PieceId, cut
-from icd_pipeline.data.sources.preview import sample_across
+from icd_pipeline.data.sources.pieces import Piece, PieceId, cut, sample_across
 from icd_pipeline.data.sources.source import Source, SourceLike, open_source, require_caption_column
 from icd_pipeline.errors import BadFile
 from icd_pipeline.inject import KINDS
@@ -94,7 +94,7 @@ def stored_form(recipe: Recipe) -> dict[str, Any]:
     fields = recipe.model_dump(
         mode="json", serialize_as_any=True, exclude={"evaluate", "benchmark"}
     )
-    for name in ("train", "generate", "fit"):
+    for name in LATER_SECTIONS:
         fields[name] = getattr(recipe, name).model_dump(mode="json", exclude_unset=True)
     return fields
 

@@ -16,7 +16,7 @@ from icd_pipeline.data.jobs.from_dataset import RewriteJob
 from icd_pipeline.data.shards.counts import ShardCounter, count_row
 from icd_pipeline.data.shards.dataset import Dataset, read_image, read_sidecar
 from icd_pipeline.data.shards.manifest import Shard
-from icd_pipeline.data.shards.sidecar import sidecar_name, tar_name
+from icd_pipeline.data.shards.sidecar import skip_row, tar_name
 from icd_pipeline.data.shards.writer import ShardWriter
 from icd_pipeline.data.sources.entries import SpanReader
 from icd_pipeline.errors import IcdError
@@ -84,8 +84,7 @@ class MixJob(RewriteJob):
         self.mixture = mixture
 
     def rewrite(self, old: Shard, extra: None, writer: ShardWriter, tally: ShardCounter) -> None:
-        names = [sidecar_name(old.number, split) for split in (TRAIN, TEST)]
-        tables = [read_sidecar(self.dataset, name) for name in names if name in old.files]
+        tables = [read_sidecar(self.dataset, name) for name in old.sidecars().values()]
         rows: list[Row] = [row for table in tables for row in table.to_pylist()]
         with closing(SpanReader(self.dataset)) as tars:
             for row in sorted(rows, key=lambda row: row["key"]):
@@ -95,13 +94,6 @@ class MixJob(RewriteJob):
                         image = read_image(tars, row)
                     row["split"] = split
                 elif row["status"] == SUCCESS:
-                    _leave_out(row)
+                    skip_row(row, LEFT_OUT, "not drawn by icd mix")
                 count_row(tally, row, self.captions, self.scored)
                 writer.add(row, image)
-
-
-def _leave_out(row: Row) -> None:
-    """It keeps its row, as every source sample does."""
-    row["status"], row["error_message"], row["split"] = LEFT_OUT, "not drawn by icd mix", TRAIN
-    row["width"] = row["height"] = row["offset"] = row["length"] = row["checksum"] = None
-    row["detections"], row["injected"], row["cells"], row["prompt"] = [], [], [], ""

@@ -1,7 +1,7 @@
 """The job of `icd caption`: a shard again, with new prompts and nothing else changed."""
 
 from contextlib import closing
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,10 @@ from icd_pipeline.data.jobs.from_dataset import RewriteJob
 from icd_pipeline.data.shards.counts import ShardCounter, count_row
 from icd_pipeline.data.shards.dataset import read_image, read_sidecar
 from icd_pipeline.data.shards.manifest import Shard
-from icd_pipeline.data.shards.sidecar import SCHEMA, sidecar_name, tar_name
+from icd_pipeline.data.shards.sidecar import SCHEMA, tar_name
 from icd_pipeline.data.shards.writer import ShardWriter
 from icd_pipeline.data.sources.entries import SpanReader
-from icd_pipeline.records import SUCCESS, TEST, TRAIN, Detection, Mark, Row
+from icd_pipeline.records import SUCCESS, Detection, Mark, Row
 
 _NEEDED = ("split", "status", "width", "height", "caption", "injected")
 
@@ -31,13 +31,16 @@ class CaptionJob(RewriteJob):
     def rewrite(
         self, old: Shard, extra: dict[str, Boxes] | None, writer: ShardWriter, tally: ShardCounter
     ) -> None:
-        for split in (TRAIN, TEST):
-            if (name := sidecar_name(old.number, split)) in old.files:
-                table = _with_boxes(read_sidecar(self.dataset, name), extra or {})
-                if tar_name(old.number, split) in old.files:
-                    self._with_images(table, writer, tally)
-                else:
-                    writer.add_table(self._columns_alone(table, tally), split)
+        for split, name in old.sidecars().items():
+            table = read_sidecar(self.dataset, name)
+            if extra:
+                names = tuple(Boxes.__annotations__)
+                rows = table.select(["key", *names]).to_pylist()
+                table = _replace(table, [extra.get(row["key"], row) for row in rows], names)
+            if tar_name(old.number, split) in old.files:
+                self._with_images(table, writer, tally)
+            else:
+                writer.add_table(self._columns_alone(table, tally), split)
 
     def _caption(self, row: Row, tally: ShardCounter) -> None:
         caption_row(row, self.captions)
@@ -57,16 +60,8 @@ class CaptionJob(RewriteJob):
         rows: list[Any] = table.select(_NEEDED).append_column("detections", sure).to_pylist()
         for row in rows:
             row["cells"], row["prompt"] = [], ""
-            self._caption(cast(Row, row), tally)
+            self._caption(row, tally)
         return _replace(table, rows, ("cells", "prompt")).cast(SCHEMA)
-
-
-def _with_boxes(table: pa.Table, corrected: dict[str, Boxes]) -> pa.Table:
-    if not corrected:
-        return table
-    names = tuple(Boxes.__annotations__)
-    rows = [corrected.get(row["key"], row) for row in table.select(["key", *names]).to_pylist()]
-    return _replace(table, rows, names)
 
 
 def _replace(table: pa.Table, rows: list[Any], names: tuple[str, ...]) -> pa.Table:

@@ -9,6 +9,7 @@ from icd_pipeline.core import images
 from icd_pipeline.core.captions import caption_row
 from icd_pipeline.core.geometry import Size, View, crop_view, pixel_box
 from icd_pipeline.data.shards.manifest import Kind
+from icd_pipeline.data.shards.sidecar import skip_row
 from icd_pipeline.detectors.batch import detect_batch
 from icd_pipeline.errors import BadSample
 from icd_pipeline.inject import inject
@@ -59,7 +60,7 @@ class Stages:
         try:
             return Finished(row, self._render(sample, row, seed))
         except BadSample as error:
-            _skip(row, error)
+            skip_row(row, error.status, error.detail)
             return Finished(row, b"")
 
     def _render(self, sample: Sample, row: Row, seed: int) -> bytes:
@@ -96,7 +97,7 @@ class Stages:
         )
         for (row, _), result in zip(batch, results, strict=True):
             if isinstance(result, BadSample):
-                _skip(row, result)
+                skip_row(row, result.status, result.detail)
             else:
                 row["width"], row["height"] = result.size
                 row["detections"] += [
@@ -125,9 +126,3 @@ def _row_of(sample: Sample) -> Row:
         length=None,
         checksum=None,
     )
-
-
-def _skip(row: Row, error: BadSample) -> None:
-    row["status"], row["error_message"] = error.status, error.detail
-    row["split"], row["injected"], row["detections"] = TRAIN, [], []
-    row["width"] = row["height"] = row["offset"] = None

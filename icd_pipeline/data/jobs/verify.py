@@ -26,7 +26,7 @@ from icd_pipeline.data.sources.pieces import Piece
 from icd_pipeline.data.sources.readers.tars import TarReader
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.errors import BadFile, BadSample, IcdError
-from icd_pipeline.records import SUCCESS, TEST, TRAIN, Row, checksum, checksum_files
+from icd_pipeline.records import SUCCESS, Row, checksum, checksum_files
 from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.storage import write_text
 
@@ -83,13 +83,12 @@ class CheckJob:
             if checksum_files([self.dataset / name]) != stored.checksum:
                 raise BadFile(f"{name} does not have the checksum that the manifest records")
         counted: Counter[str] = Counter()
-        for split in (TRAIN, TEST):
-            if (name := sidecar_name(shard.number, split)) in shard.files:
-                rows = self._rows(name, counted)
-                if (tar := tar_name(shard.number, split)) in shard.files:
-                    rows = self._against_tar(tar, rows)
-                for _ in rows:
-                    tick(1)
+        for split, name in shard.sidecars().items():
+            rows = self._rows(name, counted)
+            if (tar := tar_name(shard.number, split)) in shard.files:
+                rows = self._against_tar(tar, rows)
+            for _ in rows:
+                tick(1)
         listed = {k: n for k, n in shard.tally.items() if k.startswith(("samples/", "skipped/"))}
         if counted != listed:
             raise BadFile(

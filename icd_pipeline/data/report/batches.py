@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from icd_pipeline.data.shards.dataset import Dataset, read_sidecar
-from icd_pipeline.data.shards.sidecar import SCHEMA, sidecar_name
-from icd_pipeline.records import TEST, TRAIN, derive_seed
+from icd_pipeline.data.shards.sidecar import SCHEMA
+from icd_pipeline.records import TRAIN, derive_seed
 
 BATCH_ROWS = 20_000
 UNDETECTED = -1.0
@@ -24,9 +24,7 @@ def read_tables(dataset: Dataset, seed: int) -> Iterator[pa.Table]:
     # Where an image is only reached by reading its file from the start, early shards go first.
     step = 0 if dataset.random_access else 1
     for shard in dataset.manifest.shards:
-        for split in (TRAIN, TEST):
-            if (name := sidecar_name(shard.number, split)) not in shard.files:
-                continue
+        for name in shard.sidecars().values():
             table = read_sidecar(dataset.path, name, _COLUMNS)
             lots = np.random.default_rng(derive_seed(seed, "report", name)).random(len(table))
             table = table.append_column("lot", pa.array(lots + step * shard.number))

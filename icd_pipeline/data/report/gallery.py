@@ -26,20 +26,6 @@ class Gallery(NamedTuple):
 
 def fetch_gallery(dataset: Dataset, rows: list[Row]) -> Gallery:
     """Read the rows' images. One that cannot be read leaves its sample without a picture."""
-    pictures, faults = _thumbnails(dataset, rows)
-    samples, size = [], 0
-    for row in rows:
-        sample = _sample(row, pictures.get(row["key"]))
-        cost = len(htmlsafe_json_dumps(sample))
-        if size + cost <= GALLERY_BYTES:
-            samples.append(sample)
-            size += cost
-    roots = dataset.path, dataset.manifest.source.root
-    fault = without_folders(faults[0], roots) if faults else ""
-    return Gallery(samples, sum(not sample["picture"] for sample in samples), fault)
-
-
-def _thumbnails(dataset: Dataset, rows: list[Row]) -> tuple[dict[str, str], list[str]]:
     pictures, faults = {}, []
     given_up = set()
     for row in sorted(rows, key=lambda row: row["key"]):  # one pass over a streamed source
@@ -51,7 +37,16 @@ def _thumbnails(dataset: Dataset, rows: list[Row]) -> tuple[dict[str, str], list
             faults.append(str(error))
             if row["offset"] is None:  # each further try would search the whole file again
                 given_up.add(shard_of(row["key"]))
-    return pictures, faults
+    samples, size = [], 0
+    for row in rows:
+        sample = _sample(row, pictures.get(row["key"]))
+        cost = len(htmlsafe_json_dumps(sample))
+        if size + cost <= GALLERY_BYTES:
+            samples.append(sample)
+            size += cost
+    roots = dataset.path, dataset.manifest.source.root
+    fault = without_folders(faults[0], roots) if faults else ""
+    return Gallery(samples, sum(not sample["picture"] for sample in samples), fault)
 
 
 def _thumbnail(data: bytes, max_bytes: int) -> str:

@@ -40,13 +40,12 @@ def write_report(
     path = _destination(as_path(out) if out else dataset.path)
     statistics = Statistics(dataset, _by_concept(words, list(manifest.counts.concepts)))
     sampler = GallerySampler(images, [concept.threshold for concept in statistics.concepts])
+    concepts = [concept.key for concept in statistics.concepts]
     with progress_bar("rows", sum(shard.rows() for shard in manifest.shards), delay=1) as bar:
         for table in read_tables(dataset, manifest.seed if seed is None else seed):
             came_through = pc.equal(table["status"], SUCCESS)
             statistics.add_skipped(table.filter(pc.invert(came_through)))
-            batch = Batch(
-                table.filter(came_through), [concept.key for concept in statistics.concepts]
-            )
+            batch = Batch(table.filter(came_through), concepts)
             statistics.add(batch)
             sampler.add(batch)
             bar.update(len(table))

@@ -10,24 +10,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from icd_pipeline.core.captions import CaptionSettings
-from icd_pipeline.data.shards.manifest import Manifest, read_manifest
+from icd_pipeline.data.shards.manifest import read_manifest
 from icd_pipeline.data.shards.sidecar import shard_of, sidecar_name, tar_name
 from icd_pipeline.data.sources.entries import Span, SpanReader
+from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import Source, open_source
 from icd_pipeline.errors import BadFile, IcdError
 from icd_pipeline.records import SUCCESS, TRAIN, Row, Sample, checksum
 from icd_pipeline.system.storage import as_path, redact
 
-
-def finished_manifest(folder: Path) -> Manifest:
-    manifest, name = read_manifest(folder), redact(str(folder))
-    if manifest is None:
-        fault = "has no manifest.json of ours" if folder.exists() else "does not exist"
-        raise IcdError(f"{name} {fault}; `icd build` and `icd annotate` make datasets")
-    if not manifest.complete:
-        raise IcdError(f"{name} is unfinished; run the command that made it again to finish it")
-    return manifest
+_BATCH_BYTES = 64 << 20
 
 
 def read_sidecar(folder: Path, name: str, columns: Sequence[str] | None = None) -> pa.Table:
@@ -56,7 +49,13 @@ class Dataset:
     def __init__(self, path: str | os.PathLike[str], split: str = TRAIN) -> None:
         self.path = as_path(path)
         self.split = split
-        self.manifest = finished_manifest(self.path)
+        manifest, name = read_manifest(self.path), redact(str(self.path))
+        if manifest is None:
+            fault = "has no manifest.json of ours" if self.path.exists() else "does not exist"
+            raise IcdError(f"{name} {fault}; `icd build` and `icd annotate` make datasets")
+        if not manifest.complete:
+            raise IcdError(f"{name} is unfinished; run the command that made it again to finish it")
+        self.manifest = manifest
         self.captions = CaptionSettings.model_validate(self.manifest.recipe["captions"])
         self._by_number = {shard.number: shard for shard in self.manifest.shards}
         self.shards = [
@@ -96,6 +95,10 @@ class Dataset:
         for number in self.shards if shard is None else [shard]:
             for batch in self.table(number, columns).to_batches(1024):
                 yield from batch.to_pylist()
+
+    def batches(self, length: int) -> Iterator[list[Row]]:
+        """All rows, in lists of at most `length` whose images fit in memory together."""
+        return batched(self.rows(), length, lambda row: row["length"] or 0, _BATCH_BYTES)
 
     def images(self, rows: Sequence[Row]) -> list[bytes]:
         """The encoded images, each checked to be the one that its row describes."""

@@ -8,7 +8,9 @@ from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
 from icd_pipeline.data.shards.counts import Counts
+from icd_pipeline.data.shards.sidecar import sidecar_name
 from icd_pipeline.errors import IcdError
+from icd_pipeline.records import TEST, TRAIN
 from icd_pipeline.system.storage import redact, write_text
 
 FORMAT_VERSION = 1
@@ -30,6 +32,11 @@ class Shard(BaseModel):
     version: str = ""  # the source file's size and time, which spare reading it again
     files: dict[str, StoredFile]
     tally: dict[str, int]
+
+    def sidecars(self) -> dict[str, str]:
+        """The names of those that it has, by split."""
+        names = {split: sidecar_name(self.number, split) for split in (TRAIN, TEST)}
+        return {split: name for split, name in names.items() if name in self.files}
 
     def rows(self) -> int:
         return sum(n for key, n in self.tally.items() if key.startswith(("samples/", "skipped/")))

@@ -1,10 +1,10 @@
-"""The sidecar's schema, and the names of a shard's files."""
+"""The sidecar's schema, a skipped row, and the names of a shard's files."""
 
 import re
 
 import pyarrow as pa
 
-from icd_pipeline.records import TRAIN
+from icd_pipeline.records import TRAIN, Row
 
 _BOX = pa.list_(pa.int32())
 _DETECTION = {"concept": pa.string(), "detector": pa.string(), "confidence": pa.float64()}
@@ -52,3 +52,10 @@ def sample_key(shard: int, index: int) -> str:
 
 def shard_of(key: str) -> int:
     return int(key.partition("_")[0])
+
+
+def skip_row(row: Row, status: str, detail: str) -> None:
+    """Take the sample out of the dataset. It keeps its row, as every source sample does."""
+    row["status"], row["error_message"], row["split"] = status, detail, TRAIN
+    row["width"] = row["height"] = row["offset"] = row["length"] = row["checksum"] = None
+    row["detections"], row["injected"], row["cells"], row["prompt"] = [], [], [], ""

@@ -2,9 +2,9 @@
 
 import io
 import tarfile
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.json as pj
@@ -69,16 +69,13 @@ class _Sidecar:
             self.rows = []
 
 
-class ShardWriter:
+class ShardWriter(AbstractContextManager["ShardWriter"]):
     """No file is written for a split that holds no sample, but for the main sidecar."""
 
     def __init__(self, folder: Path, number: int) -> None:
         self._folder, self._number = folder, number
         self._outputs: dict[str, _Output] = {}
         self._sidecars: dict[str, _Sidecar] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         if error:

@@ -13,6 +13,7 @@ IMAGE_SUFFIXES = {
     *("jpg", "jpeg", "jpe", "jfif", "png", "apng", "webp", "gif", "avif", "bmp", "tif", "tiff"),
     *("jp2", "ppm", "pgm", "pbm", "ico", "qoi", "mpo", "heic", "heif", "jxl", "svg"),
 }
+_WORD_SUFFIXES = {*CAPTION_SUFFIXES, "json"}
 _LABEL_SUFFIXES = {"cls", "class", "label", "id", "url", "tags"}
 # As in 000.seg.png, 000.meta.json and cat.jpg.txt: these belong to 000 and to cat.
 _COMPANIONS = IMAGE_SUFFIXES | {
@@ -44,17 +45,13 @@ def group_key(name: str, in_tar: bool) -> str | None:
     that rule holds only for its numbered keys.
     """
     stem, suffix = split_suffix(name)
-    if not (suffix in IMAGE_SUFFIXES or suffix in _LABEL_SUFFIXES or _is_words(suffix)):
+    if not (suffix in IMAGE_SUFFIXES or suffix in _LABEL_SUFFIXES or suffix in _WORD_SUFFIXES):
         return None
     start = name.rfind("/") + 1
     if in_tar and (numbered := _WEBDATASET_KEY.match(name, start)):
         return name[: numbered.end()]
     shorter, inner = split_suffix(stem)
     return shorter if inner in _COMPANIONS else stem
-
-
-def _is_words(suffix: str) -> bool:
-    return suffix in CAPTION_SUFFIXES or suffix == "json"
 
 
 class _Bundle:
@@ -65,7 +62,7 @@ class _Bundle:
         self.others: dict[str, Span] = {}
 
     def has_words(self) -> bool:
-        return any(map(_is_words, self.others))
+        return not _WORD_SUFFIXES.isdisjoint(self.others)
 
 
 def entries_of(key: str, members: Sequence[Member], tar: str | None) -> Iterator[Entry]:

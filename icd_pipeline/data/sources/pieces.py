@@ -2,19 +2,26 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
-from icd_pipeline.data.sources.entries import Entry, load
+from icd_pipeline.core.lots import Reservoir
+from icd_pipeline.data.sources.entries import Entry, load, printable
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import REST, Reader, Source
 from icd_pipeline.errors import BadFile
-from icd_pipeline.records import Sample
+from icd_pipeline.records import Sample, derive_seed
 from icd_pipeline.system.storage import File
 
 # A file is oversized if it is larger than `shard_size` samples of this size.
 _LARGE_SAMPLE = 2 << 20
 _MAX_CARRIED_BYTES = 128 << 20
+# A preview takes a few samples from across a source, without reading all of a large one.
+_MOST_FILES = 32
+_FILES_READ_WHOLE = 3  # with so few, their beginnings would not be "across the source"
+_BYTES_READ = 256 << 20  # in all, and more for a large limit
+_BYTES_A_SAMPLE = 1 << 20
 
 T = TypeVar("T")
 PieceId = tuple[str, int | None]  # its file and part
@@ -50,6 +57,31 @@ def cut(
             yield from parts(file, source.entries(file.name), shard_size)
         except BadFile as error:
             yield error
+
+
+def sample_across(
+    source: Source, limit: int, seed: int, shard_size: int
+) -> Iterator[Piece | BadFile]:
+    """Pieces that hold `limit` samples in all, chosen by lot from evenly spaced files."""
+    count = min(len(source.files), _MOST_FILES)
+    files = [source.files[index * len(source.files) // count] for index in range(count)]
+    head = None
+    if count > _FILES_READ_WHOLE or source.is_stream:
+        head = max(_BYTES_READ, limit * _BYTES_A_SAMPLE) // count
+    reservoir: Reservoir[tuple[File, int, Entry]] = Reservoir(limit)
+    for file in files:
+        carried = 0
+        try:
+            for index, entry in enumerate(source.entries(file.name, head)):
+                reservoir.add(-derive_seed(seed, printable(file.name), index), (file, index, entry))
+                carried += entry.carried_bytes()
+                if head and carried > head:
+                    break
+        except BadFile as error:
+            yield error
+    in_source_order = sorted(reservoir.items(), key=lambda item: item[:2])
+    for file, items in groupby(in_source_order, lambda item: item[0]):
+        yield from parts(file, (entry for _, _, entry in items), shard_size)
 
 
 def parts(file: File, entries: Iterable[Entry], shard_size: int) -> Iterator[Piece]:

@@ -1,7 +1,6 @@
 """From the rows of a table (parquet, CSV or JSON lines) to entries. Every reader meets tables."""
 
 import base64
-import binascii
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -152,8 +151,11 @@ def table_entries(
     rows = iter(rows)
     if not (head := _head(rows, settings)):
         return
-    column = image_column(head[-1], name, settings)
-    _check_captions(head[-1], name, settings)
+    example = head[-1]
+    column = image_column(example, name, settings)
+    chosen = settings.caption_column
+    if chosen and not (find_column(example, chosen, ()) or name.endswith((".jsonl", ".ndjson"))):
+        raise IcdError(f"{name}: {unknown('caption column', chosen, list(example))}")
     for index, row in enumerate(chain(head, rows)):
         value = row.pop(find_column(row, column, ()) or column, None)
         data = _image_bytes(value)
@@ -164,12 +166,6 @@ def table_entries(
         # Masks and embeddings would swell every sidecar.
         entry.fields = {key: value for key, value in row.items() if not _is_binary(key, value)}
         yield entry
-
-
-def _check_captions(row: TableRow, name: str, settings: SourceSettings) -> None:
-    chosen = settings.caption_column
-    if chosen and not find_column(row, chosen, ()) and not name.endswith((".jsonl", ".ndjson")):
-        raise IcdError(f"{name}: {unknown('caption column', chosen, list(row))}")
 
 
 def _key(row: TableRow, index: int) -> str:
@@ -189,7 +185,7 @@ def _image_bytes(value: Any) -> bytes | None:
     if isinstance(value, str) and (prefix := _BASE64.match(value)):
         try:
             return base64.b64decode(value[prefix.end() :])
-        except (binascii.Error, ValueError):
+        except ValueError:
             return value.encode()  # which the decoder then reports
     return value if isinstance(value, bytes) else None
 

@@ -248,8 +248,8 @@ def test_a_limit_draws_from_across_the_source_with_the_full_runs_marks(source, b
 
 
 def test_a_limit_reads_only_the_heads_of_many_large_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("icd_pipeline.data.sources.preview._BYTES_READ", 4 * 40_000)
-    monkeypatch.setattr("icd_pipeline.data.sources.preview._BYTES_A_SAMPLE", 1)
+    monkeypatch.setattr("icd_pipeline.data.sources.pieces._BYTES_READ", 4 * 40_000)
+    monkeypatch.setattr("icd_pipeline.data.sources.pieces._BYTES_A_SAMPLE", 1)
     cut_short = {f"{n}.tar": tar_bytes(samples(50, n * 50))[:150_000] for n in range(4)}
     icd.build(write_files(tmp_path / "in", cut_short), tmp_path / "out", {"size": 32}, limit=20)
     rows = rows_of(tmp_path / "out")
