@@ -27,7 +27,10 @@ HINTS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, by default this process's, and return its exit code."""
-    _log_to_stderr()
+    log = logging.getLogger("icd_pipeline")
+    log.handlers = [logging.StreamHandler()]  # to standard error
+    log.propagate = False
+    log.setLevel(logging.INFO)
     if "cv2" not in sys.modules:  # cores go to processes, and these can then be forked
         os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     try:
@@ -139,10 +142,3 @@ def _explain_usage(error: Any) -> str:
         nearest = f"Did you mean {' or '.join(error.possibilities)}?" if error.possibilities else ""
         return f"{error.message}. {HINTS.get(error.option_name, nearest)}".strip()
     return error.format_message()
-
-
-def _log_to_stderr() -> None:
-    log = logging.getLogger("icd_pipeline")
-    log.handlers = [logging.StreamHandler()]
-    log.propagate = False
-    log.setLevel(logging.INFO)

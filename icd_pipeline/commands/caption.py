@@ -57,10 +57,8 @@ def caption(
     overrides = with_flags(overrides, threshold)
     old, folder = Dataset(dataset), as_path(out)
     refuse_inside(folder, old.path)
-    stored, captions = (
-        old.manifest,
-        override_stored_recipe(old, recipe, overrides, concepts).captions,
-    )
+    stored = old.manifest
+    captions = override_stored_recipe(old, recipe, overrides, concepts).captions
     fingerprints = {}
     corrections = Corrections(0, {})
     if labels:

@@ -6,10 +6,7 @@ from typer import Option
 
 from icd_pipeline.commands.build import build
 from icd_pipeline.commands.generate import generate
-from icd_pipeline.commands.options import (
-    Location,
-    argument,
-)
+from icd_pipeline.commands.options import Location, argument
 from icd_pipeline.commands.report import report
 from icd_pipeline.commands.train import train
 from icd_pipeline.data.scenes import write_scenes

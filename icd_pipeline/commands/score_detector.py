@@ -5,13 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from icd_pipeline.commands import options
-from icd_pipeline.commands.options import (
-    Location,
-    Names,
-    argument,
-    concept_flag,
-    recipe_flag,
-)
+from icd_pipeline.commands.options import Location, Names, argument, concept_flag, recipe_flag
 from icd_pipeline.core.concepts import choose_concepts
 from icd_pipeline.data.sources.source import SourceLike
 from icd_pipeline.detector_training.score.labelled import Part, read_labelled

@@ -27,7 +27,7 @@ from icd_pipeline.detector_training.fit.examples import (
 )
 from icd_pipeline.detector_training.fit.hard_negatives import find_hard_negatives
 from icd_pipeline.detector_training.fit.held_out import Case, predict
-from icd_pipeline.detector_training.fit.loss import heatmap_loss
+from icd_pipeline.detector_training.fit.loop import heatmap_loss
 from icd_pipeline.detector_training.fit.settings import FitSettings, FitSource
 from icd_pipeline.detector_training.fit.weights import starting_network, to_onnx
 from icd_pipeline.detector_training.score.labelled import Label

@@ -37,7 +37,7 @@ def as_input(image, mean, std):
 
 
 def confidence(detector, image):
-    return max(one.confidence for one in detector.detect([image], 0)[0])
+    return max(finding.confidence for finding in detector.detect([image], 0)[0])
 
 
 @given(HEATS)
@@ -45,9 +45,9 @@ def test_regions_agree_with_scipy(heat):
     labels, _ = ndimage.label(heat >= 0.5, np.ones((3, 3)))
     expected = []
     for number, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
-        own = heat[labels == number].astype(float)
+        values = heat[labels == number].astype(float)
         box = columns.start, rows.start, columns.stop, rows.stop
-        expected.append((box, own.size, own.max(), own.mean()))
+        expected.append((box, values.size, values.max(), values.mean()))
     assert sorted(find_regions(heat, 0.5)) == sorted(expected)
 
 
@@ -178,7 +178,8 @@ def test_any_layout_of_layer_gives_its_probability_and_a_box(tmp_path, name):
     data = timm.data.resolve_model_data_config(model)
     image = noise(data["input_size"][1])
     expected = model(as_input(image, data["mean"], data["std"])).softmax(1)[0, 1:].sum().item()
-    own = {"model": name, "weights": tmp_path / "own.safetensors", "classes": {1: "odd", 2: "odd"}}
+    weights = tmp_path / "own.safetensors"
+    settings = {"model": name, "weights": weights, "classes": {1: "odd", 2: "odd"}}
     with torch.inference_mode():  # as a caller that generates images would have it
-        found = confidence(parse_detector({"name": "classifier", **own}), image)
+        found = confidence(parse_detector({"name": "classifier", **settings}), image)
     assert found == pytest.approx(expected, abs=1e-4)

@@ -93,11 +93,11 @@ def read_examples(source: FitSource, concepts: list[str], recipe: Recipe) -> lis
         example = Example(pixels, _role(number, source), {}, {})
         for concept in concepts:
             boxes = labels[concept].boxes if concept in labels else _unlabelled(sample, concept)
-            unsure = concept in source.unsure and not boxes
             example.boxes[concept] = as_boxes(boxes or []) * scale
-            example.trust[concept] = UNSURE if unsure else SURE
             if boxes is None:
                 example.trust[concept] = UNKNOWN
+            else:
+                example.trust[concept] = UNSURE if concept in source.unsure and not boxes else SURE
         for teacher in recipe.fit.teachers:
             unlabelled = {*teacher.concepts()} & {*concepts} - {*labels}
             _teach(example, teacher, unlabelled, recipe.fit.thickest_taught)

@@ -1,18 +1,19 @@
-"""The training loop."""
+"""The training loop and its loss."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from icd_pipeline.core.geometry import ceil_div
 from icd_pipeline.detector_training.fit.batches import WindowBatches
 from icd_pipeline.detector_training.fit.hard_negatives import find_hard_negatives
-from icd_pipeline.detector_training.fit.loss import heatmap_loss
 from icd_pipeline.detectors.heatmap.network import HeatmapNetwork
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.devices import best_device, has_fast_bf16
@@ -20,6 +21,8 @@ from icd_pipeline.system.muon import RelativeMuon
 
 LONGEST_ROUND = 1200  # steps
 ADAM_SHARE = 0.25  # of the learning rate, for what is not a dense filter
+PATCH = 8  # heat-map pixels: about half a cell
+PATCH_WEIGHT, WINDOW_WEIGHT = 0.5, 0.04
 
 
 def train(network: HeatmapNetwork, batches: WindowBatches) -> Iterator[float]:
@@ -62,6 +65,22 @@ def train(network: HeatmapNetwork, batches: WindowBatches) -> Iterator[float]:
     network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
+def heatmap_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Cross-entropy at three scales: each pixel, each patch, and the whole window.
+
+    Pixels teach outlines. Peaks teach confidences, and make a small mark count like a large.
+    """
+    loss = functional.binary_cross_entropy_with_logits(logits, targets, weights)
+    alarms = weights * functional.softplus(logits)
+    inside = torch.where(targets > 0.5, logits, -torch.inf)
+    for size, weight in ((PATCH, PATCH_WEIGHT), (logits.shape[-1], WINDOW_WEIGHT)):
+        maps = targets, alarms, inside, weights * targets
+        marked, alarm, peak, trust = (functional.max_pool2d(values, size) for values in maps)
+        missed = trust * functional.softplus(-torch.where(marked > 0.5, peak, torch.inf))
+        loss = loss + weight * torch.where(marked > 0, missed, alarm).mean()
+    return loss
+
+
 def _in_rounds(
     network: HeatmapNetwork, batches: WindowBatches, autocast: torch.autocast
 ) -> Iterator[list[Tensor]]:
@@ -88,13 +107,10 @@ def _avoid_slow_kernels(network: nn.Module) -> list[nn.Conv2d]:
         conv.weight.requires_grad_(conv.kernel_size[0] <= 3)
     strided = [conv for conv in depthwise if conv.stride[0] > 1]
     for conv in strided:
-        conv.forward = _in_float32(conv.forward)  # type: ignore[method-assign]
+        conv.forward = partial(_in_float32, conv.forward)  # type: ignore[method-assign]
     return strided
 
 
-def _in_float32(forward: Any) -> Any:
-    def precise(features: Tensor) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
-            return forward(features.float()).to(features.dtype)
-
-    return precise
+def _in_float32(forward: Any, features: Tensor) -> Tensor:
+    with torch.autocast(features.device.type, enabled=False):
+        return forward(features.float()).to(features.dtype)

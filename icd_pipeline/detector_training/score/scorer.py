@@ -42,11 +42,9 @@ class Scorer:
         for concept in concepts:
             names = [name for name in self.detectors if concept in self.detectors[name].concepts()]
             threshold = captions.threshold_for(concept)
-            self.predictions += [
-                Predictions([name], concept, captions.grid, threshold) for name in names
-            ]
-            if len(names) > 1:
-                self.predictions.append(Predictions(names, concept, captions.grid, threshold))
+            alone = [[name] for name in names]
+            for group in [*alone, names] if len(names) > 1 else alone:
+                self.predictions.append(Predictions(group, concept, captions.grid, threshold))
 
     def run(self, samples: Iterable[Labelled]) -> None:
         """Detect in the samples that have labels, and count the others in `skipped`."""

@@ -53,8 +53,14 @@ def summarize(
     scorer: Scorer, source: object, concepts: list[str], out: Path | None
 ) -> ScoreSummary:
     """The finished scorer's scores, which are also saved with their plot if there is an `out`."""
+    if not scorer.images and "unlabelled" in scorer.skipped:
+        raise IcdError(
+            f"{source} has no labels for {' or '.join(concepts)}: give its metadata `boxes`, or a "
+            f"true/false field `has_{concepts[0]}`, or say with --clean that no image holds it"
+        )
     if not scorer.images:
-        raise IcdError(_nothing_scored(source, concepts, dict(scorer.skipped)))
+        skipped = dict(scorer.skipped) or "none"
+        raise IcdError(f"no image of {source} could be scored; skipped: {skipped}")
     summary = ScoreSummary(images=scorer.images, skipped=scorer.skipped, scores=scorer.scores())
     if out is not None:
         from icd_pipeline.detector_training.score.plot import plot_curves
@@ -62,14 +68,5 @@ def summarize(
         summary.plot = redact(str(out / PLOT))
         write_text(out / SCORES, summary.model_dump_json(indent=2))
         with writing(out / PLOT) as file:
-            plot_curves(list(scorer.predictions), file)
+            plot_curves(scorer.predictions, file)
     return summary
-
-
-def _nothing_scored(source: object, concepts: list[str], skipped: dict[str, int]) -> str:
-    if "unlabelled" not in skipped:
-        return f"no image of {source} could be scored; skipped: {skipped or 'none'}"
-    return (
-        f"{source} has no labels for {' or '.join(concepts)}: give its metadata `boxes`, or a "
-        f"true/false field `has_{concepts[0]}`, or say with --clean that no image holds it"
-    )

@@ -13,10 +13,10 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from icd_pipeline.data.samples import as_dataset
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.benchmark import figures
 from icd_pipeline.erasure.benchmark.implicitness import attention_aucs
-from icd_pipeline.erasure.benchmark.keys import key_of, version_of
 from icd_pipeline.erasure.benchmark.summary import (
     RECORD,
     Comparison,
@@ -37,8 +37,8 @@ from icd_pipeline.erasure.sampling.settings import GenerateSettings
 from icd_pipeline.erasure.training.settings import OPERATIONAL
 from icd_pipeline.errors import IcdError, memory_advice
 from icd_pipeline.recipe import Recipe, load_recipe
-from icd_pipeline.records import checksum_files
-from icd_pipeline.system.storage import write_text, writing
+from icd_pipeline.records import checksum_files, derive_seed
+from icd_pipeline.system.storage import as_path, describe, walk, write_text, writing
 
 log = logging.getLogger(__name__)
 
@@ -233,6 +233,21 @@ class Benchmark:
         result = measure()
         write_text(path, result.model_dump_json())
         return result
+
+
+def key_of(*parts: object) -> str:
+    """A file name that depends on the parts' text alone."""
+    return f"{derive_seed(*parts):016x}"
+
+
+def version_of(location: str | Path) -> str:
+    """Changes when a model or a set of images does. A hub name stands for itself."""
+    if (dataset := as_dataset(location)) is not None:
+        return dataset.manifest.fingerprint
+    path = as_path(location)
+    if path.is_file():
+        return key_of(describe(path.parent, path.name))
+    return key_of(sorted(walk(path))) if path.is_dir() else str(location)
 
 
 def _fill_once(folder: Path, fill: Callable[[], None]) -> None:

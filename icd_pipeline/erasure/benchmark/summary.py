@@ -10,7 +10,6 @@ from icd_pipeline.erasure.evaluation.statistics import wilson
 from icd_pipeline.erasure.evaluation.summary import SELF_JUDGED, Evaluation, metric_name
 from icd_pipeline.system.markdown import plain, table
 
-FORMAT = 1
 RECORD = "benchmark.json"
 
 
@@ -61,7 +60,7 @@ class Implicitness(BaseModel):
 
 
 class Comparison(BaseModel):
-    format: int = FORMAT
+    format: int = 1
     key_version: int = 1  # of the hashes that name the folder's models, images and results
     out: Path
     concepts: list[str]

@@ -147,12 +147,11 @@ class Evaluator:
     def _features(self) -> dict[str, "Features"]:
         from icd_pipeline.erasure.evaluation.networks import FEATURES
 
-        loaded: dict[str, Features] = {}
-        for key in self._settings.frechet:
-            load: Callable[[], Features] = partial(FEATURES[key], self._settings)
-            if network := self._attempt(metric_name(key), load):
-                loaded[key] = network
-        return loaded
+        return {
+            key: network
+            for key in self._settings.frechet
+            if (network := self._attempt(metric_name(key), partial(FEATURES[key], self._settings)))
+        }
 
     def _add_features(self, moments: dict[str, Moments], batch: list[Decoded]) -> None:
         for key, network in self._features.items():

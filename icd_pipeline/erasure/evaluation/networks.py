@@ -2,12 +2,10 @@
 
 import io
 import sys
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import torch
@@ -69,14 +67,11 @@ class Inception(Network):
 class Squashing(Network):
     """Sees the whole image as a square: a crop would lose the corners, where marks are."""
 
-    def __init__(self, settings: EvaluateSettings, name: str, side: int) -> None:
+    def __init__(self, settings: EvaluateSettings, name: str, side: int, load: Callable) -> None:
         super().__init__(settings)
         self.name, self._size = f"{name} at {side} px", (side, side)
         with loading(name):
-            self._model = self._load(name).to(self.device).eval()
-
-    @abstractmethod
-    def _load(self, name: str) -> Any: ...
+            self._model = load(name).to(self.device).eval()
 
     def __call__(self, images: Sequence[Pixels]) -> Floats:
         method = Image.Resampling.BICUBIC
@@ -86,30 +81,24 @@ class Squashing(Network):
         return getattr(output, "pooler_output", output).float().cpu().numpy()
 
 
-class DinoV2(Squashing):
-    def __init__(self, settings: EvaluateSettings) -> None:
-        super().__init__(settings, settings.dinov2_model, settings.dinov2_side)
+def _dinov2(settings: EvaluateSettings) -> Squashing:
+    from transformers import AutoModel
 
-    def _load(self, name: str) -> Any:
-        from transformers import AutoModel
-
-        return AutoModel.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
+    load = partial(AutoModel.from_pretrained, dtype=torch.float32, use_safetensors=True)
+    return Squashing(settings, settings.dinov2_model, settings.dinov2_side, load)
 
 
-class ResNet(Squashing):
+def _resnet(settings: EvaluateSettings) -> Squashing:
     """For tiny images, in which DINOv2 sees little but the blur."""
+    import timm
 
-    def __init__(self, settings: EvaluateSettings) -> None:
-        super().__init__(settings, settings.resnet_model, settings.resnet_side)
-
-    def _load(self, name: str) -> Any:
-        import timm
-
-        return timm.create_model(name, pretrained=True, num_classes=0)
+    load = partial(timm.create_model, pretrained=True, num_classes=0)
+    return Squashing(settings, settings.resnet_model, settings.resnet_side, load)
 
 
-Features = Inception | DinoV2 | ResNet
-FEATURES: dict[str, type[Features]] = {"inception": Inception, "dinov2": DinoV2, "resnet": ResNet}
+Features = Inception | Squashing
+FEATURES: dict[str, Callable[[EvaluateSettings], Features]]
+FEATURES = {"inception": Inception, "dinov2": _dinov2, "resnet": _resnet}
 
 
 class ClipScore(Network):

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, SerializeAsAny, ValidationInfo, field_validator
 
-from icd_pipeline.core.settings import Concept, RecipePath, Settings, Share
+from icd_pipeline.core.settings import Concept, RecipePath, Settings, Share, listed
 from icd_pipeline.detectors import Detector, parse_detector
 
 BUNDLED_JUDGE = "icd_pipeline.erasure.evaluation.judges:BundledJudge"
@@ -13,8 +13,7 @@ BUNDLED_JUDGE = "icd_pipeline.erasure.evaluation.judges:BundledJudge"
 def _parse_judges(given: Any, info: ValidationInfo) -> list[Detector] | None:
     if given is None:
         return None
-    entries = given if isinstance(given, list | tuple) else [given]
-    entries = [BUNDLED_JUDGE if entry == "judge" else entry for entry in entries]
+    entries = [BUNDLED_JUDGE if entry == "judge" else entry for entry in listed(given)]
     return [parse_detector(entry, info.context) for entry in entries]
 
 

@@ -13,7 +13,6 @@ from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.sampling.prompts import Prompt
 from icd_pipeline.erasure.sampling.run import generate_folder
 from icd_pipeline.erasure.sampling.sampler import Sampler
-from icd_pipeline.erasure.sampling.settings import GenerateSettings
 from icd_pipeline.erasure.training.run import train_model
 from icd_pipeline.recipe import Recipe
 
@@ -60,10 +59,7 @@ class Method(Settings):
             sampling = {"generate": trial.recipe.generate.with_defaults(stored)}
             trial = trial._replace(recipe=trial.recipe.model_copy(update=sampling))
         record = self.prepare(trial, family, record)
-
-        def sampler(family: Family, prompter: Prompter, settings: GenerateSettings) -> Sampler:
-            return self.sampler(trial, family, prompter)
-
+        sampler = self.sampler(trial, family, Prompter(family))
         generate_folder(family, record, out, trial.prompts, trial.recipe, None, sampler)
 
     def prepare(self, trial: Trial, family: Family, record: RunRecord | None) -> RunRecord | None:

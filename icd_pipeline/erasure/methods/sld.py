@@ -11,7 +11,6 @@ from icd_pipeline.erasure.methods.method import Method, Trial
 from icd_pipeline.erasure.models.family import Family, Text
 from icd_pipeline.erasure.models.prompts import Prompter
 from icd_pipeline.erasure.sampling.sampler import Request, Sampler
-from icd_pipeline.erasure.sampling.settings import GenerateSettings
 
 PRESETS = {
     name: dict(zip(("warm_up", "scale", "threshold", "momentum", "beta"), values, strict=True))
@@ -34,22 +33,16 @@ class SafeLatentDiffusion(Method):
     concept: str | None = Field(default=None, description="its prompt; else the concepts' names")
 
     def sampler(self, trial: Trial, family: Family, prompter: Prompter) -> Sampler:
-        concept = self.concept or trial.names
-        return SafeSampler(family, prompter, trial.recipe.generate, self, concept)
+        return SafeSampler(trial, family, prompter, self)
 
 
 class SafeSampler(Sampler):
     def __init__(
-        self,
-        family: Family,
-        prompter: Prompter,
-        settings: GenerateSettings,
-        strength: SafeLatentDiffusion,
-        concept: str,
+        self, trial: Trial, family: Family, prompter: Prompter, strength: SafeLatentDiffusion
     ) -> None:
-        super().__init__(family, prompter, settings)
+        super().__init__(family, prompter, trial.recipe.generate)
         self.negative_scale = 1  # the third branch is ours
-        self._strength, self._concept = strength, concept
+        self._strength, self._concept = strength, strength.concept or trial.names
         self._warm_up = round(strength.warm_up * self.steps / PRESET_STEPS)
         self._velocity = torch.zeros(())
         # SLD's threshold and momentum are in noise, which falls as a predicted image rises.

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +17,6 @@ from icd_pipeline.erasure.sampling import folder
 from icd_pipeline.erasure.sampling.negative import Negatives
 from icd_pipeline.erasure.sampling.prompts import Prompt, everyday_prompts
 from icd_pipeline.erasure.sampling.sampler import Request, Sampler
-from icd_pipeline.erasure.sampling.settings import GenerateSettings
 from icd_pipeline.erasure.sampling.summary import GenerateSummary
 from icd_pipeline.errors import memory_advice
 from icd_pipeline.recipe import Recipe
@@ -39,7 +38,7 @@ def generate_folder(
     prompts: Sequence[Prompt],
     recipe: Recipe,
     concepts: Sequence[str] | None,
-    make_sampler: Callable[[Family, Prompter, GenerateSettings], Sampler] = Sampler,
+    sampler: Sampler | None = None,
 ) -> GenerateSummary:
     """Generate the prompts' images, or everyday ones, into `out`. The same call resumes.
 
@@ -47,8 +46,8 @@ def generate_folder(
     """
     settings, device, start = recipe.generate, best_device(), time.perf_counter()
     avoided = _avoided(record, concepts or (), recipe) if settings.negative_window else {}
-    prompter = Prompter(family)
-    sampler = make_sampler(family, prompter, settings)
+    sampler = sampler or Sampler(family, Prompter(family), settings)
+    prompter = sampler.prompter
     negatives = Negatives(prompter, avoided, record.grid if record else None, settings)
 
     requests, entries, early_negatives = [], [], []

@@ -5,12 +5,6 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-_CHECKER = {
-    "off": "made without the model's safety checker, whose black images would spoil training "
-    "and measurement; --set generate.safety_checker=true runs it",
-    "on": "{withheld} images were withheld by the safety checker",
-}
-
 
 class GenerateSummary(BaseModel):
     out: Path
@@ -44,6 +38,11 @@ class GenerateSummary(BaseModel):
                 f"{self.negatives_shortened} negative prompts were shortened, and "
                 f"{self.cells_dropped} cells left out"
             )
-        if self.safety_checker in _CHECKER:
-            lines.append("  " + _CHECKER[self.safety_checker].format(withheld=self.withheld))
+        if self.safety_checker == "on":
+            lines.append(f"  {self.withheld} images were withheld by the safety checker")
+        elif self.safety_checker == "off":
+            lines.append(
+                "  made without the model's safety checker, whose black images would spoil "
+                "training and measurement; --set generate.safety_checker=true runs it"
+            )
         return "\n".join(lines)

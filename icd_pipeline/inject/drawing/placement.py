@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from random import Random
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
 
@@ -13,12 +13,8 @@ from icd_pipeline.inject.drawing.overlay import Point
 T = TypeVar("T")
 TRIES = 24
 
-
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
-Choices = Annotated[tuple[T, ...], BeforeValidator(_as_list), Field(min_length=1)]
+_AS_LIST = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+Choices = Annotated[tuple[T, ...], _AS_LIST, Field(min_length=1)]
 Portion = Annotated[float, Field(gt=0, le=1)]
 Degrees = Annotated[float, Field(ge=-360, le=360)]
 # Around every pixel that changed, or without the quiet zone, plate or outline.

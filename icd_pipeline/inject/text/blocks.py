@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Literal, NamedTuple
 
-import numpy as np
+import cv2
 
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.inject.drawing.lettering import set_line, text_width
@@ -101,9 +101,8 @@ class Block(NamedTuple):
             height, width = line.shape
             x = round((self.size[0] - width) * self.align)
             if full_width:
-                row = np.zeros((height, self.size[0]), np.uint8)
-                row[:, x : x + width] = line
-                yield row, (0, y)
+                right = self.size[0] - width - x
+                yield cv2.copyMakeBorder(line, 0, 0, x, right, cv2.BORDER_CONSTANT), (0, y)
             else:
                 yield line, (x, y)
             y += height
@@ -166,6 +165,4 @@ def _on_even_leading(line: Mask, baseline: int, em: float) -> Mask:
     """A line with no tall or hanging letters still takes the room of one that has them."""
     above = max(round(0.88 * em) - baseline, 0)
     below = max(round(0.34 * em) - (len(line) - baseline), 0)
-    spaced = np.zeros((above + len(line) + below, line.shape[1]), np.uint8)
-    spaced[above : above + len(line)] = line
-    return spaced
+    return cv2.copyMakeBorder(line, above, below, 0, 0, cv2.BORDER_CONSTANT)

@@ -151,8 +151,6 @@ def _backed(letters: Mask, backing: Backing, stroke: int, roundness: float) -> S
             behind = dilated(letters, stroke)
         case "shadow":
             behind = blurred(shifted(letters, stroke), stroke // 2)
-        case "plate":
-            behind = plate(size_of(letters), roundness)
-        case "panel":
-            behind = plate(size_of(letters))
+        case "plate" | "panel":
+            behind = plate(size_of(letters), roundness if backing == "plate" else 0)
     return cv2.merge([letters, cv2.subtract(behind, letters), nothing])

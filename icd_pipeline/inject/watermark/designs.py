@@ -36,7 +36,7 @@ class Designer:
 
     def wordmark(self) -> Art:
         if self.rng.random() < 0.08:
-            return self._line(self._short(names.notice(self.rng)), self._face(_BRAND_FONTS))
+            return self._line(self._short(self.rng.choice(names.NOTICES)), self._face(_BRAND_FONTS))
         return self._with_tagline(self._name(), chance=0.25)
 
     def logo(self) -> Art:
@@ -171,6 +171,4 @@ def joined(parts: Sequence[Art], gap: float, below: bool = False, align: float =
 
 
 def _in_main_ink(mask: np.ndarray) -> Art:
-    art = np.zeros((2, *mask.shape), np.uint8)
-    art[0] = mask
-    return art
+    return np.array([mask, np.zeros(mask.shape, np.uint8)])

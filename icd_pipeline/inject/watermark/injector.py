@@ -21,14 +21,6 @@ from icd_pipeline.records import Pixels
 
 T = TypeVar("T")
 # How often each is picked, among those that the recipe allows.
-_LAYOUTS: dict[Layout, float] = {
-    "corner": 34,
-    "edge": 11,
-    "centre": 24,
-    "anywhere": 11,
-    "tiled": 11,
-    "bar": 9,
-}
 _FINISHES: dict[Finish, float] = {
     "plain": 52,
     "shadow": 16,
@@ -93,7 +85,7 @@ class WatermarkInjector(Injector):
     def _place(
         self, image: Size, owner: names.Brand, rng: Random, taken: Sequence[PixelBox]
     ) -> PlacedMark | None:
-        layout = _pick(_LAYOUTS, self.layouts, rng)
+        layout = rng.choices(self.layouts, [LAYOUT_SPECS[name].weight for name in self.layouts])[0]
         spec = LAYOUT_SPECS[layout]
         em = max(placement.log_uniform(self.size, spec.size, rng) * min(image), SMALLEST_EM + 1)
         degrees = 0 if layout == "bar" else placement.pick_rotation(self.rotation, spec.tilted, rng)

@@ -22,6 +22,7 @@ Layout = Literal["corner", "edge", "centre", "anywhere", "tiled", "bar"]
 class LayoutSpec(NamedTuple):
     """How marks in one layout tend to look. Stretches are of the recipe's ranges."""
 
+    weight: float  # how often it is picked, among those that the recipe allows
     size: tuple[float, float]
     opacity: tuple[float, float]  # the part past 1 is the top of the range
     styles: dict[Style, float]
@@ -37,12 +38,12 @@ _SMALL = _mix(4, 6, 4, 5, 4, 2)
 _LARGE = _mix(8, 7, 1, 1, 3, 1)
 _AGENCY = _mix(8, 5, 0.3, 1, 4, 0.5)
 LAYOUT_SPECS: dict[Layout, LayoutSpec] = {
-    "corner": LayoutSpec((0.03, 0.66), (0.5, 1.5), _SMALL),
-    "edge": LayoutSpec((0, 0.6), (0.45, 1.4), _SMALL),
-    "centre": LayoutSpec((0.5, 1), (0, 0.75), _LARGE, tilted=0.2),
-    "anywhere": LayoutSpec((0.25, 0.8), (0.1, 1.15), _LARGE, tilted=0.15),
-    "tiled": LayoutSpec((0.25, 0.65), (0, 0.65), _AGENCY, tilted=0.8),
-    "bar": LayoutSpec((0.15, 0.5), (0.75, 1.5), _AGENCY),
+    "corner": LayoutSpec(34, (0.03, 0.66), (0.5, 1.5), _SMALL),
+    "edge": LayoutSpec(11, (0, 0.6), (0.45, 1.4), _SMALL),
+    "centre": LayoutSpec(24, (0.5, 1), (0, 0.75), _LARGE, tilted=0.2),
+    "anywhere": LayoutSpec(11, (0.25, 0.8), (0.1, 1.15), _LARGE, tilted=0.15),
+    "tiled": LayoutSpec(11, (0.25, 0.65), (0, 0.65), _AGENCY, tilted=0.8),
+    "bar": LayoutSpec(9, (0.15, 0.5), (0.75, 1.5), _AGENCY),
 }
 
 

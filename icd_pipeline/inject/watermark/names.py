@@ -19,7 +19,7 @@ TAGLINES = """photography,photography,real estate,studio,official store,stock im
 online shop,fine art prints,weddings & portraits,news network,since 1987,est. 2014,design & print,
 all rights reserved,buy and sell,home & garden,quality first,food and travel,productions,
 do not copy,premium collection""".replace("\n", "").split(",")
-_NOTICES = "SAMPLE PROOF PREVIEW COPYRIGHT DRAFT DEMO COPY Watermark Preview".split()
+NOTICES = "SAMPLE PROOF PREVIEW COPYRIGHT DRAFT DEMO COPY Watermark Preview".split()
 _KANA = "あいうかきさしたなのはまみやゆらりんアイカクスタトフマラルン"
 _HANGUL = "가나다라마바사아자하늘별빛꽃사진여행일상"
 _CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхижклмнопкрстувшзыз")
@@ -75,10 +75,6 @@ def serial(rng: Random) -> str:
 def phone(rng: Random) -> str:
     prefix = rng.choice(("", "", "Tel. ", "Call ", "+1 "))
     return f"{prefix}{rng.randint(201, 989)}{rng.choice('- ')}555-01{rng.randrange(100):02}"
-
-
-def notice(rng: Random) -> str:
-    return rng.choice(_NOTICES)
 
 
 def credit(rng: Random, owner: Brand) -> str:

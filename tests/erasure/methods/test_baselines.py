@@ -105,8 +105,8 @@ def test_esd_trains_its_own_layers_towards_negative_guidance(dataset, model, tmp
     with torch.no_grad():
         noisy, timestep = before.denoise([Request("QR code", 1, 3)], 2)
         empty, concept, erased = (
-            one.family.predict(noisy, timestep, one.encode([text]), None)
-            for one, text in ((before, ""), (before, "QR code"), (after, "QR code"))
+            sampler.family.predict(noisy, timestep, sampler.encode([text]), None)
+            for sampler, text in ((before, ""), (before, "QR code"), (after, "QR code"))
         )
     target = empty - (concept - empty)
     assert (erased - target).square().mean() < 0.8 * (concept - target).square().mean()
@@ -123,7 +123,7 @@ def test_fmn_takes_attention_from_the_name(dataset, model, tmp_path):
         said = mention(sampler.prompter, "a photo of", "QR code", joint=" ")
         with cross_attention(sampler.family.unet) as maps:
             sampler.generate([Request(said.prompt, 0, 7.5)])
-        return np.mean([one[1, ..., said.tokens].mean().item() for one in maps])
+        return np.mean([layer[1, ..., said.tokens].mean().item() for layer in maps])
 
     assert attention(tmp_path / "out") < 0.8 * attention(model)
 
@@ -134,7 +134,7 @@ def test_own_losses_train_sdxl_too(dataset, tmp_path_factory, tmp_path, name):
     method, trial = planned(name, dataset, model, train__steps=2, train__precision="bf16")
     method.train(trial, tmp_path / "out")
     changed = tiny_models.changed(tiny_models.weights(model), tiny_models.weights(tmp_path / "out"))
-    assert any(".attn2.to_k" in one for one in changed)
+    assert any(".attn2.to_k" in name for name in changed)
 
 
 @pytest.mark.parametrize(
@@ -153,8 +153,9 @@ def test_what_each_fine_tune_is_shown(
     model = tiny_models.checkpoint(tmp_path_factory, "sd1", real_vocabulary=True)
     _, trial = planned(name, dataset, model)
     run = TrainingJob(dataset, tmp_path / "out", trial.source, trial.recipe, ["qr"])
-    shown = [run.plan.cells(one) for one in run.examples]
-    assert any(run.plan.samples[one.sample].row["injected"] for one in run.examples) == has_marked
+    shown = [run.plan.cells(example) for example in run.examples]
+    rows = [run.plan.samples[example.sample].row for example in run.examples]
+    assert any(row["injected"] for row in rows) == has_marked
     assert min(loss_weights(cells, (8, 8), run.recipe).min() for cells in shown) == lowest_weight
     prompts = [training_prompt("a dog", cells, run.names, run.recipe, None) for cells in shown]
     longest = max((prompt.text for prompt in prompts), key=len)
@@ -177,8 +178,8 @@ def test_attention_maps_are_those_of_diffusers(model):
     with cross_attention(unet) as ours:
         sampler.generate([Request("a dog", 0, 7.5)])
     assert len(ours) == len(theirs) == 4
-    for one, other in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(one.flatten(0, 1), other)
+    for layer, other in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(layer.flatten(0, 1), other)
     image = np.zeros((32, 32, 3), np.uint8)
     assert word_map(sampler, image, [], ("a dog", "cat"), Grid(4, 8), 0).shape == (4, 8)
 
