@@ -4,20 +4,15 @@ To add one, write one file here with a subclass of `Detector`; zxing.py is a sho
 The file's name is the detector's name in recipes, and it is imported only when a recipe names it.
 """
 
-import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
 from icd_pipeline.core.geometry import Size, pixel_box
 from icd_pipeline.detectors.base import Detector
 from icd_pipeline.records import Detection, Finding
-from icd_pipeline.system.plugins import find_class
+from icd_pipeline.system.plugins import find_class, plugin_files
 
-NAMES = {
-    module.name: f"{__name__}.{module.name}:"
-    for module in pkgutil.iter_modules(__path__)
-    if not module.ispkg and module.name not in ("base", "batch")
-}
+NAMES = plugin_files(__name__)
 
 
 def parse_detector(given: Any, context: Any = None) -> Detector:

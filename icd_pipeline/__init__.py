@@ -11,29 +11,33 @@ from icd_pipeline.commands import COMMANDS
 from icd_pipeline.errors import IcdError
 
 if TYPE_CHECKING:
-    from icd_pipeline.commands.annotate import annotate
-    from icd_pipeline.commands.benchmark import benchmark
-    from icd_pipeline.commands.build import build
-    from icd_pipeline.commands.caption import caption
-    from icd_pipeline.commands.demo import demo
-    from icd_pipeline.commands.evaluate import evaluate
-    from icd_pipeline.commands.export import export
-    from icd_pipeline.commands.fit_detector import fit_detector
-    from icd_pipeline.commands.generate import generate
-    from icd_pipeline.commands.mix import mix
-    from icd_pipeline.commands.recipes import recipes
-    from icd_pipeline.commands.report import report
-    from icd_pipeline.commands.score_detector import score_detector
-    from icd_pipeline.commands.train import train
-    from icd_pipeline.commands.verify import verify
-    from icd_pipeline.data.one_image import Annotation, annotate_image
-    from icd_pipeline.data.shards.dataset import Dataset
-    from icd_pipeline.detectors.base import Detector
-    from icd_pipeline.erasure.methods.method import Method
-    from icd_pipeline.erasure.training.torch_dataset import TorchDataset
-    from icd_pipeline.inject.base import Injector
-    from icd_pipeline.recipe import Recipe, load_recipe
-    from icd_pipeline.records import Finding, Pixels, Row
+    from icd_pipeline.commands.annotate import annotate as annotate
+    from icd_pipeline.commands.benchmark import benchmark as benchmark
+    from icd_pipeline.commands.build import build as build
+    from icd_pipeline.commands.caption import caption as caption
+    from icd_pipeline.commands.demo import demo as demo
+    from icd_pipeline.commands.evaluate import evaluate as evaluate
+    from icd_pipeline.commands.export import export as export
+    from icd_pipeline.commands.fit_detector import fit_detector as fit_detector
+    from icd_pipeline.commands.generate import generate as generate
+    from icd_pipeline.commands.mix import mix as mix
+    from icd_pipeline.commands.recipes import recipes as recipes
+    from icd_pipeline.commands.report import report as report
+    from icd_pipeline.commands.score_detector import score_detector as score_detector
+    from icd_pipeline.commands.train import train as train
+    from icd_pipeline.commands.verify import verify as verify
+    from icd_pipeline.data.one_image import Annotation as Annotation
+    from icd_pipeline.data.one_image import annotate_image as annotate_image
+    from icd_pipeline.data.shards.dataset import Dataset as Dataset
+    from icd_pipeline.detectors.base import Detector as Detector
+    from icd_pipeline.erasure.methods.method import Method as Method
+    from icd_pipeline.erasure.training.torch_dataset import TorchDataset as TorchDataset
+    from icd_pipeline.inject.base import Injector as Injector
+    from icd_pipeline.recipe import Recipe as Recipe
+    from icd_pipeline.recipe import load_recipe as load_recipe
+    from icd_pipeline.records import Finding as Finding
+    from icd_pipeline.records import Pixels as Pixels
+    from icd_pipeline.records import Row as Row
 else:
     # The folder of bundled recipes is a sub-package, and its first import would set the name that
     # the function `recipes` needs. So that import happens here, and later ones set nothing.
@@ -56,36 +60,7 @@ _HOMES = {
     "load_recipe": "recipe",
 }
 
-__all__ = [
-    "Annotation",
-    "Dataset",
-    "Detector",
-    "Finding",
-    "IcdError",
-    "Injector",
-    "Method",
-    "Pixels",
-    "Recipe",
-    "Row",
-    "TorchDataset",
-    "annotate",
-    "annotate_image",
-    "benchmark",
-    "build",
-    "caption",
-    "demo",
-    "evaluate",
-    "export",
-    "fit_detector",
-    "generate",
-    "load_recipe",
-    "mix",
-    "recipes",
-    "report",
-    "score_detector",
-    "train",
-    "verify",
-]
+__all__ = ["IcdError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,7 @@ from icd_pipeline.data.report.domains import Domains
 from icd_pipeline.data.report.lengths import Lengths
 from icd_pipeline.data.report.mentions import Mentions
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.erasure.training.settings import TrainSettings
+from icd_pipeline.recipe import load_recipe
 
 # The slider's positions. A histogram's bin i holds the confidences from STOPS[i] to the next.
 STOPS = np.arange(101) / 100
@@ -91,8 +91,7 @@ class Statistics:
         self.cuts = Truncations()
         self.domains = Domains()
         self.skipped: dict[str, list[dict[str, str]]] = defaultdict(list)  # examples, by reason
-        training = TrainSettings.model_validate(dataset.manifest.recipe.get("train", {}))
-        self.caption_floor = training.caption_floor
+        self.caption_floor = load_recipe(dataset.recipe_base).train.caption_floor
         self._lengths = Lengths([concept.name for concept in self.concepts], self.caption_floor)
 
     def add(self, batch: Batch) -> None:

@@ -1,8 +1,5 @@
 """A source: which files hold its samples, and the reader that streams each."""
 
-import importlib
-import inspect
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +13,7 @@ from icd_pipeline.data.sources.entries import Entry, load, require_captions
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.errors import BadFile, IcdError
 from icd_pipeline.records import Sample
+from icd_pipeline.system.plugins import all_classes
 from icd_pipeline.system.storage import File
 
 REST = "."  # stands for all that is not a shard file: loose images, or a stream
@@ -65,11 +63,7 @@ class Source:
 
 def reader_classes() -> list[type[Reader]]:
     """Every reader that a file in `readers/` defines."""
-    found = []
-    for file in pkgutil.iter_modules(readers.__path__, f"{readers.__name__}."):
-        for _, member in inspect.getmembers(importlib.import_module(file.name), inspect.isclass):
-            if issubclass(member, Reader) and member.__module__ == file.name:
-                found.append(member)
+    found = all_classes(readers.__name__, Reader)  # type: ignore[type-abstract]
     return sorted(found, key=lambda reader: reader.asked_last)
 
 

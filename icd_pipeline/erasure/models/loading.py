@@ -1,10 +1,8 @@
 """From a folder, a hub name or a single file to a `Family`, in float32 on the CPU."""
 
 import logging
-import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +17,13 @@ from icd_pipeline.erasure.models.record import RunRecord
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
+from icd_pipeline.system.plugins import all_classes
 
 EXPECTED = "a diffusers folder, a hub name or one .safetensors checkpoint"
 
 
 def all_families() -> list[type[Family]]:
-    for module in pkgutil.iter_modules(families.__path__):
-        import_module(f"{families.__name__}.{module.name}")
-    found = Family.__subclasses__()
-    for family in found:  # the list grows as we go, by each family's own descendants
-        found.extend(family.__subclasses__())
-    return found
+    return all_classes(families.__name__, Family)
 
 
 def load_or_create(

@@ -7,13 +7,13 @@ import torch
 
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.erasure.models.family import Family
+from icd_pipeline.erasure.training import objectives
 from icd_pipeline.erasure.training.memory import can_train_whole
 from icd_pipeline.erasure.training.objectives.base import Objective
-from icd_pipeline.erasure.training.objectives.contrast import ContrastObjective
-from icd_pipeline.erasure.training.objectives.diffusion import DiffusionObjective
 from icd_pipeline.erasure.training.settings import Trainable, TrainSettings
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
+from icd_pipeline.system.plugins import find_class, plugin_files
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +31,12 @@ class Choices(NamedTuple):
     dtype: torch.dtype
 
 
-def default_objective(settings: TrainSettings) -> type[Objective]:
-    return ContrastObjective if settings.contrast else DiffusionObjective
+def find_objective(settings: TrainSettings) -> type[Objective]:
+    name = settings.objective or ("contrast" if settings.contrast else "diffusion")
+    try:
+        return find_class(name, plugin_files(objectives.__name__), Objective)
+    except ValueError as error:
+        raise IcdError(f"train.objective: {error}") from None
 
 
 def with_sampling_defaults(recipe: Recipe) -> Recipe:

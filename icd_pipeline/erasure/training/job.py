@@ -17,7 +17,7 @@ from icd_pipeline.erasure.training.cluster import Cluster
 from icd_pipeline.erasure.training.data.buckets import bucket_sizes
 from icd_pipeline.erasure.training.data.plan import BatchPlan
 from icd_pipeline.erasure.training.data.selection import require_captions, select_samples
-from icd_pipeline.erasure.training.defaults import choose, default_objective, with_sampling_defaults
+from icd_pipeline.erasure.training.defaults import choose, find_objective, with_sampling_defaults
 from icd_pipeline.erasure.training.folder import RunFolder
 from icd_pipeline.erasure.training.geom_erasing import concept_names, training_caption
 from icd_pipeline.erasure.training.model import TrainableModel
@@ -68,12 +68,17 @@ class TrainingJob:
             tokens.add_location_tokens(family, recipe.captions.grid)
         self.prompter, self.names = Prompter(family), concept_names(recipe, self.plan.concepts)
         self.sampler = Sampler(family, self.prompter, recipe.generate)
-        self.objective = (objective or default_objective(settings))(self)
+        self.objective = (objective or find_objective(settings))(self)
         if self.objective.needs_captions and not settings.caption_template:
             require_captions(self.selection)
         self.record.concepts |= self._erased_concepts()
         self.record.identity = self._identity(fingerprint)
         self.folder.refuse_other_run(self.earlier, self.record)
+
+    @property
+    def concept_prompt(self) -> str:
+        """The concepts that the run erases, in words."""
+        return ", ".join(map(self.recipe.captions.name, self.plan.concepts))
 
     def trainable_model(self) -> TrainableModel:
         """The model on its device, with the objective's weights unfrozen. Call it once."""

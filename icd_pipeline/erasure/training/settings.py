@@ -36,6 +36,8 @@ class TrainSettings(Settings):
     contrast_weight: PositiveFloat = Field(default=3, description="in place of `inside_weight`")
     gain: PositiveFloat | None = Field(default=None, description="else it suits the guidance")
 
+    # A file of objectives/, and never an import path: a dataset's stored recipe may set it.
+    objective: str | None = Field(default=None, pattern=r"^\w+$")
     trainable: Trainable | None = None
     lora_rank: PositiveInt = 16
     scratch: ScratchSettings = ScratchSettings()

@@ -249,3 +249,13 @@ def test_a_source_that_changed_after_annotation_is_named(base, tmp_path):
     shutil.copy(tmp_path / "source/000.png", tmp_path / "source/001.png")
     with pytest.raises(IcdError, match=r"001\.png"):
         train(data, tmp_path / "out", base, overrides=QUICK)
+
+
+def test_the_recipe_names_an_objective_by_its_file(dataset, base, tmp_path):
+    train(dataset, tmp_path / "fmn", base, overrides=QUICK | {"train.objective": "fmn"})
+    learned = changed(weights(base), weights(tmp_path / "fmn"))
+    assert learned and all(".attn2." in name for name in learned)
+    with pytest.raises(IcdError, match="did you mean 'diffusion'"):
+        train(dataset, tmp_path / "typo", base, overrides=QUICK | {"train.objective": "difusion"})
+    with pytest.raises(IcdError, match="objective"):
+        load_recipe(None, {"train.objective": "os:system"})

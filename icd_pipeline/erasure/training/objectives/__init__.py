@@ -1,1 +1,1 @@
-"""One file a training objective: a subclass of `base.Objective`, given to `train_model`."""
+"""One file a training objective: a subclass of `base.Objective`, which `train.objective` names."""

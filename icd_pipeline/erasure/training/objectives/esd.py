@@ -17,9 +17,11 @@ FROZEN_IN_ESD_U = (".attn2.", "time_embedding.", "conv_norm_out.", "conv_out.")
 class EsdObjective(Objective):
     """Of a batch it uses only the random numbers: the model draws its own training images."""
 
-    def __init__(self, job: TrainingJob, concept: str, layers: str, eta: float) -> None:
+    def __init__(
+        self, job: TrainingJob, concept: str = "", layers: str = "x", eta: float = 1
+    ) -> None:
         super().__init__(job)
-        self.concept, self.layers, self.eta = concept, layers, eta
+        self.concept, self.layers, self.eta = concept or job.concept_prompt, layers, eta
         self.sampler = job.sampler_at_training_size()
 
     def unfreeze(self, model: TrainableModel, job: TrainingJob) -> None:

@@ -10,9 +10,9 @@ from icd_pipeline.erasure.training.objectives.base import Objective
 
 
 class ForgetMeNotObjective(Objective):
-    def __init__(self, job: TrainingJob, concept: str) -> None:
+    def __init__(self, job: TrainingJob, concept: str = "") -> None:
         super().__init__(job)
-        self.mention = mention(job.prompter, "a photo of", concept, joint=" ")
+        self.mention = mention(job.prompter, "a photo of", concept or job.concept_prompt, joint=" ")
 
     def unfreeze(self, model: TrainableModel, job: TrainingJob) -> None:
         for name, weights in model.unet.named_parameters():
