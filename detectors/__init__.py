@@ -2,6 +2,7 @@
 
 To add one, write one file here with a subclass of `Detector`; zxing.py is a short example.
 The file's name is the detector's name in recipes, and it is imported only when a recipe names it.
+This top-level folder installs as `icd_pipeline.detectors`, where a link stands for it.
 """
 
 from collections.abc import Sequence

@@ -45,7 +45,7 @@ def find_class(name: str, built_in: Mapping[str, str], base: type[T]) -> type[T]
         raise ValueError(f"cannot import the {what} {path!r}: {error}") from error
     classes = _defined_in(found, base) if ismodule(found) else [found]
     if len(classes) != 1 or not (isclass(classes[0]) and issubclass(classes[0], base)):
-        raise ValueError(f"{path!r} is not a subclass of icd_pipeline.{base.__name__}")
+        raise ValueError(f"{path!r} is not a subclass of {base.__name__}, or a file with just one")
     return classes[0]
 
 

@@ -29,7 +29,7 @@ PIXELS_AT_ONCE = 4 * 512 * 512  # through the VAE
 class Snippets(NamedTuple):
     """What a model card's code needs to say in this family's way."""
 
-    after_window: str  # gives a stock pipeline's `tensors` the prompt with no negative one
+    after_window: str  # ends the negative prompt, in a stock pipeline's step callback
     after_tokens: str = ""  # follows the loading of embeddings
 
 
@@ -44,7 +44,7 @@ class Family:
     moments: ClassVar[int] = 2  # what `encode_images` gives for each latent channel
     lora_targets: ClassVar[tuple[str, ...]] = ("to_q", "to_k", "to_v", "to_out.0")
     text_projections: ClassVar[tuple[str, ...]] = (".attn2.to_k.", ".attn2.to_v.")
-    # By what trains. Those of diffusers' example scripts, and between them for cross-attention.
+    # For each `train.trainable`. The UNet's and the LoRA's are those of diffusers' examples.
     learning_rates: ClassVar[dict[str, float]] = {
         "unet": 1e-5,
         "cross_attention": 5e-5,
@@ -68,12 +68,12 @@ class Family:
         return None
 
     @classmethod
-    def runs(cls, pipeline: Any) -> bool:
-        """Whether a loaded pipeline is of this family."""
+    def matches_pipeline(cls, pipeline: Any) -> bool:
+        """Whether a loaded pipeline is of this family, as one that `create` made must be."""
         return type(pipeline) is cls.pipeline_class
 
     @classmethod
-    def reads(cls, tensor_names: Collection[str]) -> bool:
+    def matches_checkpoint(cls, tensor_names: Collection[str]) -> bool:
         """Whether a single-file checkpoint with these tensors is of this family."""
         return False
 

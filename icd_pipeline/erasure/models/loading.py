@@ -23,7 +23,9 @@ EXPECTED = "a diffusers folder, a hub name or one .safetensors checkpoint"
 
 
 def all_families() -> list[type[Family]]:
-    return all_classes(families.__name__, Family)
+    """A family comes before the one that it refines, if it says which pipelines are its own."""
+    found = all_classes(families.__name__, Family)
+    return sorted(found, key=lambda cls: ("matches_pipeline" not in vars(cls), -len(cls.__mro__)))
 
 
 def load_or_create(
@@ -45,7 +47,7 @@ def load(source: ModelSource) -> tuple[Family, dict[str, str]]:
     check_path(source)
     with quietly(), _explained(f"the model {source.model}"):
         pipeline, options = _single_file(source) if source.is_single_file else _folder(source)
-    family = next((family for family in all_families() if family.runs(pipeline)), None)
+    family = next((family for family in all_families() if family.matches_pipeline(pipeline)), None)
     if family is None:
         raise IcdError(_unsupported(source, type(pipeline).__name__))
     unet = pipeline.unet.config
@@ -115,7 +117,7 @@ def _folder(source: ModelSource) -> tuple[Any, dict[str, str]]:
 def _single_file(source: ModelSource) -> tuple[Any, dict[str, str]]:
     with safe_open(source.model, "pt") as file:
         names = file.keys()
-    family = next((family for family in all_families() if family.reads(names)), None)
+    family = next((family for family in all_families() if family.matches_checkpoint(names)), None)
     if family is None:
         raise IcdError(
             f"{source.model} is not a whole checkpoint of {_known()}; a LoRA goes in --lora"

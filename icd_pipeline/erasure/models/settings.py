@@ -42,6 +42,6 @@ class ScratchSettings(Settings):
     width: int = Field(default=16, ge=8, multiple_of=8, description="channels at full resolution")
     layers: int = Field(default=1, ge=1, description="residual blocks at each resolution")
     thin: bool = Field(default=False, description="no blocks above 8 px, for three times the speed")
-    compact: bool = Field(default=False, description="in place of `thin`: it learns far sooner")
+    compact: bool = Field(default=False, description="a design that learns far sooner")
     text_width: int = Field(default=64, ge=16, multiple_of=16)
     text_layers: int = Field(default=2, ge=1)

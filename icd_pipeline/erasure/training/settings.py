@@ -34,7 +34,7 @@ class TrainSettings(Settings):
     # Model Removal's own loss: see objectives/contrast.py.
     contrast: bool = Field(default_factory=lambda fields: fields.get("mode") == "model")
     contrast_weight: PositiveFloat = Field(default=3, description="in place of `inside_weight`")
-    gain: PositiveFloat | None = Field(default=None, description="else it suits the guidance")
+    gain: PositiveFloat | None = Field(default=None, description="by default, from the guidance")
 
     # A file of objectives/, and never an import path: a dataset's stored recipe may set it.
     objective: str | None = Field(default=None, pattern=r"^\w+$")

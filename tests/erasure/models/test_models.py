@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from icd_pipeline import IcdError, load_recipe
 from icd_pipeline.core.captions import escape_location_tokens
 from icd_pipeline.core.geometry import Grid, View
+from icd_pipeline.erasure.models import families
 from icd_pipeline.erasure.models.families.scratch import Scratch
 from icd_pipeline.erasure.models.families.sdxl import StableDiffusionXL
 from icd_pipeline.erasure.models.loading import load
@@ -136,3 +137,19 @@ def test_a_wrong_model_is_named(tmp_path, tmp_path_factory):
     for model, lora, message in cases:
         with pytest.raises(IcdError, match=message):
             load(ModelSource.of(model, lora, None))
+
+
+def test_a_family_in_one_new_file_wins_over_the_one_it_refines(
+    tmp_path, tmp_path_factory, monkeypatch
+):
+    (tmp_path / "velocity.py").write_text(
+        "from icd_pipeline.erasure.models.families.stable_diffusion import StableDiffusion\n"
+        "class Velocity(StableDiffusion):\n"
+        "    @classmethod\n"
+        "    def matches_pipeline(cls, pipeline):\n"
+        "        return pipeline.scheduler.config.prediction_type == 'v_prediction'\n"
+    )
+    monkeypatch.setattr(families, "__path__", [*families.__path__, str(tmp_path)])
+    for shape, expected in (("sd2", "Velocity"), ("sd1", "StableDiffusion")):
+        family, _ = load(ModelSource(str(tiny_models.checkpoint(tmp_path_factory, shape))))
+        assert type(family).__name__ == expected

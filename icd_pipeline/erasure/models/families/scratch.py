@@ -68,7 +68,7 @@ class Scratch(StableDiffusion):
         return cls(pipeline, pretrained=False)
 
     @classmethod
-    def runs(cls, pipeline: Any) -> bool:
+    def matches_pipeline(cls, pipeline: Any) -> bool:
         return (
             type(pipeline) is cls.pipeline_class
             and isinstance(pipeline.vae, AutoencoderTiny)
@@ -76,7 +76,7 @@ class Scratch(StableDiffusion):
         )
 
     @classmethod
-    def reads(cls, tensor_names: object) -> bool:
+    def matches_checkpoint(cls, tensor_names: object) -> bool:
         return False
 
     def default_steps_and_batch(self, trainable: str, device: torch.device) -> tuple[int, int]:

@@ -26,15 +26,15 @@ class StableDiffusionXL(Family):
     )
 
     @classmethod
-    def runs(cls, pipeline: Any) -> bool:
+    def matches_pipeline(cls, pipeline: Any) -> bool:
         return (
-            super().runs(pipeline)
+            super().matches_pipeline(pipeline)
             and pipeline.text_encoder is not None  # the refiner has none
             and isinstance(pipeline.vae, AutoencoderKL)
         )
 
     @classmethod
-    def reads(cls, tensor_names: Collection[str]) -> bool:
+    def matches_checkpoint(cls, tensor_names: Collection[str]) -> bool:
         return any(name.startswith("conditioner.embedders.1.model.") for name in tensor_names)
 
     def encode_text(self, ids: Sequence[Tensor], unconditional: bool = False) -> Text:

@@ -17,11 +17,11 @@ class StableDiffusion(Family):
     )
 
     @classmethod
-    def runs(cls, pipeline: Any) -> bool:
-        return super().runs(pipeline) and isinstance(pipeline.vae, AutoencoderKL)
+    def matches_pipeline(cls, pipeline: Any) -> bool:
+        return super().matches_pipeline(pipeline) and isinstance(pipeline.vae, AutoencoderKL)
 
     @classmethod
-    def reads(cls, tensor_names: Collection[str]) -> bool:
+    def matches_checkpoint(cls, tensor_names: Collection[str]) -> bool:
         # Checkpoints of 2.x name their one encoder in either of two ways.
         encoder = ("cond_stage_model.", "conditioner.embedders.0.model.")
         return any(name.startswith(encoder) for name in tensor_names)

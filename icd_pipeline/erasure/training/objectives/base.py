@@ -38,7 +38,7 @@ class Objective(nn.Module):
     def prompts_and_weights(
         self, step: int, examples: list[Example], latent_size: Size
     ) -> PromptsAndWeights:
-        """The prompt and loss weights of each of this process's examples; Geom-Erasing's."""
+        """Geom-Erasing's prompt and loss weights for each of this process's examples."""
         recipe, plan = self.recipe, self.plan
         random = Random(derive_seed(recipe.seed, "dropout", step))
         # Guidance needs the model to know the empty caption. The name and cells stay with it.
