@@ -73,7 +73,7 @@ class Dataset:
     @property
     def recipe_base(self) -> dict[str, Any]:
         """The stored recipe, less what names code or files: data must not choose what we import."""
-        unsafe = ("inject", "detectors", "evaluate", "benchmark")
+        unsafe = ("inject", "detectors", "fit", "evaluate", "benchmark")
         return {k: v for k, v in self.manifest.recipe.items() if k not in unsafe}
 
     @property
