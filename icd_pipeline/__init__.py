@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from icd_pipeline.commands.benchmark import benchmark as benchmark
     from icd_pipeline.commands.build import build as build
     from icd_pipeline.commands.caption import caption as caption
+    from icd_pipeline.commands.clean import clean as clean
     from icd_pipeline.commands.demo import demo as demo
     from icd_pipeline.commands.evaluate import evaluate as evaluate
     from icd_pipeline.commands.export import export as export
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from icd_pipeline.commands.mix import mix as mix
     from icd_pipeline.commands.recipes import recipes as recipes
     from icd_pipeline.commands.report import report as report
+    from icd_pipeline.commands.review import review as review
     from icd_pipeline.commands.score_detector import score_detector as score_detector
     from icd_pipeline.commands.train import train as train
     from icd_pipeline.commands.verify import verify as verify

@@ -5,13 +5,15 @@ and its last is the example shown there.
 """
 
 COMMANDS = {
-    "demo": "the whole way on built-in data, with no download",
+    "demo": "run every step on built-in data, with no download",
     "build": "inject marks, detect, caption, and write a dataset",
-    "annotate": "detect and caption images as they are; writes sidecars only",
+    "annotate": "detect and caption images as they are; writes labels and copies no image",
     "caption": "make new prompts from stored detections, with no detector run",
     "mix": "choose marked and clean samples to a set share and total",
     "verify": "check every shard against its sidecar and the manifest",
     "report": "write DATASET/report.html, to see what the data holds",
+    "review": "correct a dataset's labels in a browser",
+    "clean": "write the source again, with the marks dropped, cropped away or masked",
     "export": "convert a dataset for other tools",
     "recipes": "list, show or copy the bundled recipes",
     "fit_detector": "train a detector for a concept",

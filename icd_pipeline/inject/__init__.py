@@ -28,7 +28,9 @@ def parse_injector(concept: str, given: Any, context: Any = None) -> Injector:
     return kind.model_validate(fields, context=context)
 
 
-def inject(image: Pixels, injectors: Mapping[str, Injector], seed: int) -> list[Mark]:
+def inject(
+    image: Pixels, injectors: Mapping[str, Injector], seed: int, caption: str = ""
+) -> list[Mark]:
     """Draw each concept into `image` with its `share` as the chance; return the ground truth."""
     marks: list[Mark] = []
     taken: list[PixelBox] = []

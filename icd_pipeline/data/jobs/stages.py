@@ -79,7 +79,7 @@ class Stages:
         ]
         pixels = images.render(pixels, view, size)
         if row["split"] == TRAIN:
-            row["injected"] += inject(pixels, recipe.inject, seed)
+            row["injected"] += inject(pixels, recipe.inject, seed, sample.caption)
         return images.encode_jpeg(pixels, recipe.jpeg_quality)
 
     def _view(self, size: Size) -> View:
