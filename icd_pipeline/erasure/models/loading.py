@@ -9,12 +9,13 @@ from typing import Any
 import diffusers
 import torch
 import transformers
-from safetensors import safe_open
 
 from icd_pipeline.erasure.models import families
 from icd_pipeline.erasure.models.family import Family
+from icd_pipeline.erasure.models.lora import merge_lora
 from icd_pipeline.erasure.models.record import RunRecord
 from icd_pipeline.erasure.models.settings import ModelSource
+from icd_pipeline.erasure.models.single_file import load_single_file
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.system.plugins import all_classes
@@ -46,7 +47,10 @@ def load(source: ModelSource) -> tuple[Family, dict[str, str]]:
     """The model, and the options with which stock diffusers loads the same weights."""
     check_path(source)
     with quietly(), _explained(f"the model {source.model}"):
-        pipeline, options = _single_file(source) if source.is_single_file else _folder(source)
+        if source.is_single_file:
+            pipeline, options = load_single_file(source, all_families(), torch.float32)
+        else:
+            pipeline, options = _folder(source)
     family = next((family for family in all_families() if family.matches_pipeline(pipeline)), None)
     if family is None:
         raise IcdError(_unsupported(source, type(pipeline).__name__))
@@ -57,7 +61,7 @@ def load(source: ModelSource) -> tuple[Family, dict[str, str]]:
         raise IcdError(f"{source.model} is distilled to need no guidance, which erasure relies on")
     if source.lora:
         with quietly(), _explained(f"the LoRA {source.lora}"):
-            _merge_lora(pipeline, source.lora)
+            merge_lora(pipeline, source.lora)
     return family(pipeline), options
 
 
@@ -112,34 +116,6 @@ def _folder(source: ModelSource) -> tuple[Any, dict[str, str]]:
             return attempt(variant="fp16")
         except (OSError, ValueError):
             raise error from None
-
-
-def _single_file(source: ModelSource) -> tuple[Any, dict[str, str]]:
-    with safe_open(source.model, "pt") as file:
-        names = file.keys()
-    family = next((family for family in all_families() if family.matches_checkpoint(names)), None)
-    if family is None:
-        raise IcdError(
-            f"{source.model} is not a whole checkpoint of {_known()}; a LoRA goes in --lora"
-        )
-    # diffusers would guess from the shapes, and a wrong guess trains towards the wrong target.
-    of_sd2 = ("cond_stage_model.model.", "conditioner.embedders.0.model.")
-    if not source.config and ("v_pred" in names or any(name.startswith(of_sd2) for name in names)):
-        raise IcdError(
-            f"{source.model} may predict noise or v; give --config, "
-            "a diffusers folder or hub name of a model that predicts the same"
-        )
-    options = {"config": source.config} if source.config else {}
-    load_file = family.pipeline_class.from_single_file
-    return load_file(source.model, dtype=torch.float32, **options), options
-
-
-def _merge_lora(pipeline: Any, lora: str) -> None:
-    pipeline.load_lora_weights(lora, use_safetensors=True)
-    if not any(pipeline.get_list_adapters().values()):
-        raise IcdError(f"the LoRA {lora} holds no weights for this model")
-    pipeline.fuse_lora(safe_fusing=True)
-    pipeline.unload_lora_weights()
 
 
 def _known() -> str:
