@@ -17,7 +17,7 @@ from icd_pipeline.erasure.training import geom_erasing
 from icd_pipeline.erasure.training.data.images import Spool, render_view
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Overrides, RecipeLike
-from icd_pipeline.records import TRAIN
+from icd_pipeline.records import TRAIN, Row
 
 _COLUMNS = (
     *("key", "source", "source_key", "split", "width", "height", "caption"),
@@ -30,6 +30,54 @@ class Item(TypedDict):
     image: Tensor  # 3 × height × width, from -1 to 1
     prompt: str
     weights: Tensor  # 1 × height/scale × width/scale, averaging 1
+
+
+class ItemMaker:
+    """From a sample's row and encoded image to what a training step takes. It holds no data."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        size: int | Size | None = None,
+        scale: int = 8,
+        recipe: RecipeLike | None = None,
+        overrides: Overrides = (),
+        concepts: Sequence[str] | None = None,
+    ) -> None:
+        """The arguments are `TorchDataset`'s."""
+        resolved = override_stored_recipe(
+            data, recipe, overrides, concepts, ("captions", "train", "seed")
+        )
+        train = resolved.train
+        if "views" not in train.model_fields_set:  # no latent cache pays for repeating a view
+            train = train.model_copy(update={"views": "fresh"})
+        self.recipe = resolved.model_copy(update={"train": train})
+        self.concepts = list(filter(resolved.captions.wants, data.manifest.counts.concepts))
+        self.location_tokens = location_tokens(resolved.captions.grid)
+        size = size or train.resolution or resolved.size
+        self.size, self.scale = (size, size) if isinstance(size, int) else (size[0], size[1]), scale
+        if scale < 1 or any(side < 1 or side % scale for side in self.size):
+            raise IcdError(f"size must be a multiple of scale, and {size} is none of {scale}")
+        self._names = geom_erasing.concept_names(self.recipe, self.concepts)
+        self._fitter: PromptFitter | None = None
+
+    def fit_prompts(self, *tokenizers: Any) -> None:
+        if not all(set(self.location_tokens) <= each.get_vocab().keys() for each in tokenizers):
+            raise IcdError("first call tokenizer.add_tokens(dataset.location_tokens)")
+        length = min(tokenizer.model_max_length for tokenizer in tokenizers)
+        self._fitter = PromptFitter(tokenizers, length)
+
+    def make(self, row: Row, encoded: bytes, epoch: int) -> Item:
+        recipe, concepts, (width, height) = self.recipe, self.concepts, self.size
+        view = geom_erasing.choose_view(row, self.size, epoch, recipe, concepts)
+        cells = geom_erasing.cells_in_view(row, view, recipe, concepts)
+        caption = geom_erasing.training_caption(row, recipe)
+        prompt = geom_erasing.training_prompt(caption, cells, self._names, recipe, self._fitter)
+        latent_size = width // self.scale, height // self.scale
+        weights = torch.from_numpy(geom_erasing.loss_weights(cells, latent_size, recipe))
+        pixels = torch.from_numpy(render_view(encoded, row, view))
+        image = pixels.permute(2, 0, 1).contiguous() / 127.5 - 1
+        return Item(key=row["key"], image=image, prompt=prompt.text, weights=weights[None])
 
 
 class TorchDataset(torch.utils.data.Dataset[Item]):
@@ -50,25 +98,13 @@ class TorchDataset(torch.utils.data.Dataset[Item]):
         data = Dataset(dataset, split)
         if not len(data):
             raise IcdError(f"the dataset has no {split!r} samples")
-        resolved = override_stored_recipe(
-            data, recipe, overrides, concepts, ("captions", "train", "seed")
-        )
-        train = resolved.train
-        if "views" not in train.model_fields_set:  # no latent cache pays for repeating a view
-            train = train.model_copy(update={"views": "fresh"})
-        self.recipe = resolved.model_copy(update={"train": train})
-        self.concepts = list(filter(resolved.captions.wants, data.manifest.counts.concepts))
-        self.location_tokens = location_tokens(resolved.captions.grid)
-        size = size or train.resolution or resolved.size
-        self.size, self.scale = (size, size) if isinstance(size, int) else (size[0], size[1]), scale
-        if scale < 1 or any(side < 1 or side % scale for side in self.size):
-            raise IcdError(f"size must be a multiple of scale, and {size} is none of {scale}")
+        self.items = items = ItemMaker(data, size, scale, recipe, overrides, concepts)
+        self.recipe, self.concepts = items.recipe, items.concepts
+        self.location_tokens, self.size, self.scale = items.location_tokens, items.size, scale
         self._data = data
         self._spool = None if data.random_access else Spool(data, data.rows())
         # Arrow and not Python objects, whose reference counts each worker would copy.
         self._rows = pa.concat_tables(data.table(shard, _COLUMNS) for shard in data.shards)
-        self._names = geom_erasing.concept_names(self.recipe, self.concepts)
-        self._fitter: PromptFitter | None = None
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # for persistent workers
 
     def set_epoch(self, epoch: int) -> None:
@@ -77,10 +113,7 @@ class TorchDataset(torch.utils.data.Dataset[Item]):
 
     def fit_prompts(self, *tokenizers: Any) -> Self:
         """Shorten prompts as `icd train` does, or the tokenizer cuts off their location tokens."""
-        if not all(set(self.location_tokens) <= each.get_vocab().keys() for each in tokenizers):
-            raise IcdError("first call tokenizer.add_tokens(dataset.location_tokens)")
-        length = min(tokenizer.model_max_length for tokenizer in tokenizers)
-        self._fitter = PromptFitter(tokenizers, length)
+        self.items.fit_prompts(*tokenizers)
         return self
 
     def __len__(self) -> int:
@@ -88,14 +121,5 @@ class TorchDataset(torch.utils.data.Dataset[Item]):
 
     def __getitem__(self, index: int) -> Item:
         (row,) = self._rows.slice(range(len(self))[index], 1).to_pylist()
-        recipe, concepts, (width, height) = self.recipe, self.concepts, self.size
-        view = geom_erasing.choose_view(row, self.size, int(self._epoch), recipe, concepts)
-        cells = geom_erasing.cells_in_view(row, view, recipe, concepts)
-        caption = geom_erasing.training_caption(row, recipe)
-        prompt = geom_erasing.training_prompt(caption, cells, self._names, recipe, self._fitter)
-        latent_size = width // self.scale, height // self.scale
-        weights = torch.from_numpy(geom_erasing.loss_weights(cells, latent_size, recipe))
         encoded = self._spool.read(row) if self._spool else self._data.images([row])[0]
-        pixels = torch.from_numpy(render_view(encoded, row, view))
-        image = pixels.permute(2, 0, 1).contiguous() / 127.5 - 1
-        return Item(key=row["key"], image=image, prompt=prompt.text, weights=weights[None])
+        return self.items.make(row, encoded, int(self._epoch))
