@@ -56,6 +56,7 @@ def made_up_row(rng: Random) -> dict:
         "detections": [detection(one, 0.5, 1) for one in sure]
         + [detection(one, 0.01, 0.45) for one in doubtful],
         "injected": [],
+        "reviewed": [],
         "metadata": json.dumps({"url": f"https://example.com/{rng.randbytes(30).hex()}.jpg"}),
         "offset": rng.randrange(10**9),
         "length": rng.randrange(10**6),

@@ -57,6 +57,7 @@ class Row(TypedDict):
     prompt: str
     detections: list[Detection]
     injected: list[Mark]
+    reviewed: list[str]  # the concepts whose labels a person has settled
     cells: list[Cells]
     metadata: str
     # Where the encoded image lies (in the shard's tar, or for annotations in the source file),
@@ -83,6 +84,7 @@ class Sample:
     held_out: bool = False
     injected: list[Mark] = field(default_factory=list)
     detections: list[Detection] = field(default_factory=list)
+    reviewed: list[str] = field(default_factory=list)
 
 
 class Finished(NamedTuple):

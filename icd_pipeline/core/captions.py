@@ -14,7 +14,7 @@ from icd_pipeline.errors import IcdError
 from icd_pipeline.records import Cells, Detection, Mark, Row
 
 MAX_GRID_SIDE = 64
-CORRECTED = "corrected"  # the `detector` of a box that came back from a labelling tool
+CORRECTED = "corrected"  # the `detector` of a box that a person drew or confirmed
 
 # CLIP's tokenizer lower-cases first, so it would read "<L3>" as a location token too.
 LOCATION_TOKEN = re.compile(r"<(l\d+)>", re.IGNORECASE)

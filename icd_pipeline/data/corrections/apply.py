@@ -1,118 +1,143 @@
-"""What corrected labels change in a dataset's rows."""
+"""Write a dataset again with what people decided about its images."""
 
-import logging
-import re
+import os
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import filterfalse
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from icd_pipeline.core.captions import CORRECTED, CaptionSettings
-from icd_pipeline.core.concepts import PROMPT_NAMES
-from icd_pipeline.core.geometry import pixel_box
-from icd_pipeline.data.corrections.coco_file import LabelledImage, read_coco
 from icd_pipeline.data.corrections.exported import exported_boxes
-from icd_pipeline.data.corrections.matching import match_keys
-from icd_pipeline.data.jobs.recaption import Boxes
+from icd_pipeline.data.executors.run import ExecutorOptions
+from icd_pipeline.data.executors.summary import DatasetSummary
+from icd_pipeline.data.jobs.from_dataset import run_rewrite
+from icd_pipeline.data.jobs.recaption import Boxes, CaptionJob
 from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.shards.manifest import CORRECTIONS
 from icd_pipeline.data.shards.sidecar import shard_of
 from icd_pipeline.detectors.batch import MAX_DETECTIONS
 from icd_pipeline.errors import IcdError
-from icd_pipeline.records import Detection, Mark, Row
+from icd_pipeline.records import TEST, TRAIN, Detection, Row, checksum
+from icd_pipeline.system.storage import as_path, refuse_inside
 
-log = logging.getLogger(__name__)
-
-_COLUMNS = ("key", "width", "height", "checksum", "detections", "injected")
-_Label = tuple[str, tuple[int, ...]]  # concept and box
-
-
-class Corrections(NamedTuple):
-    reviewed: int  # images that the files list
-    changed: dict[int, dict[str, Boxes]]  # by shard and key
+Label = tuple[str, Sequence[int]]  # a concept, and a box in the row's pixels
+_COLUMNS = ("key", "width", "height", "checksum", "detections", "injected", "reviewed")
 
 
-def read_corrections(
-    files: Sequence[Path], splits: Sequence[Dataset], captions: CaptionSettings
-) -> Corrections:
-    """The new boxes of each sample that the COCO `files` change. It checks all, writes nothing."""
-    listed = [entry for file in files for entry in read_coco(file)]
-    keys = match_keys([entry.image.file_name for entry in listed], splits)
-    by_key: dict[str, LabelledImage] = {}
-    for key, entry in zip(keys, listed, strict=True):
-        if by_key.setdefault(key, entry) is not entry:
-            raise IcdError(f"the labels list sample {key} twice, once as {entry.image.file_name}")
-    known = [*PROMPT_NAMES, *splits[0].manifest.counts.concepts]
-    names = {name for entry in listed for name, _ in entry.boxes}
-    concepts = {name: _concept(name, known, captions) for name in names}
-    if unnamed := sorted(set(filterfalse(captions.wants, concepts.values()))):
-        log.warning("Boxes of %s are stored, but the prompts leave them out.", ", ".join(unnamed))
-        captions = captions.model_copy(update={"concepts": [*(captions.concepts or ()), *unnamed]})
-    changed: dict[int, dict[str, Boxes]] = defaultdict(dict)
-    shards = set(map(shard_of, by_key))
-    for split in splits:
-        for shard in sorted(shards.intersection(split.shards)):
-            for row in split.rows(shard, _COLUMNS):
-                given = by_key.get(row["key"])
-                if given and (boxes := _correct(row, _labels(given, row, concepts), captions)):
-                    changed[shard][row["key"]] = boxes
-    return Corrections(len(by_key), dict(changed))
+class Review(NamedTuple):
+    """A person's word on one image: of `concepts` it holds just these `labels`, perhaps none."""
+
+    concepts: Collection[str]
+    labels: Collection[Label]
+
+    def label_set(self) -> set[Label]:
+        return {(concept, tuple(box)) for concept, box in self.labels}
+
+    def all_concepts(self) -> set[str]:
+        return {*self.concepts, *(concept for concept, _ in self.labels)}
 
 
-def _concept(category: str, known: Sequence[str], captions: CaptionSettings) -> str:
-    """A category is a concept by its own name or its name in prompts, or else a new one."""
-    if category in known:
-        return category
-    for concept in known:
-        if category.strip().casefold() in (concept.casefold(), captions.name(concept).casefold()):
-            return concept
-    if not re.fullmatch(r"\w[\w -]*", category):
-        raise IcdError(f"category {category!r} is no concept's name: use letters, digits, - and _")
-    log.warning("The labels bring a new concept, %r.", category)
-    return category
+class CaptionSummary(DatasetSummary):
+    reviewed: int = 0  # images that a person gave labels for
+    corrected: int = 0  # those of them whose boxes changed
+    emptied: int = 0  # those of them that lost all their boxes
+
+    def __str__(self) -> str:
+        text = super().__str__()
+        if self.reviewed:
+            text += f"\n  labels: {self.corrected:,} of {self.reviewed:,} images changed"
+        if self.emptied:
+            text += f", and {self.emptied:,} lost all their boxes"
+        return text
 
 
-def _labels(given: LabelledImage, row: Row, concepts: dict[str, str]) -> list[_Label]:
-    image, name = given.image, given.image.file_name
-    size = row["width"] or 0, row["height"] or 0
-    width, height = image.width or size[0], image.height or size[1]
-    if (width, height) != size:
-        raise IcdError(
-            f"{name} is {width:g}×{height:g} in the labels and {size[0]}×{size[1]} in the dataset; "
-            "label the images as they were exported"
-        )
-    if image.checksum not in (None, row["checksum"]):
-        raise IcdError(f"{name} in the labels is an image of another dataset")
-    labels: list[_Label] = []
-    for category, box in given.boxes:
-        if not (inside := pixel_box(box, size)):
-            raise IcdError(f"a {category} box of {name} is empty or lies outside the image")
-        labels.append((concepts[category], inside))
-    return labels
+def write_corrected(
+    dataset: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    reviews: Mapping[str, Review],
+    *,
+    captions: CaptionSettings | None = None,
+    executor: ExecutorOptions | None = None,
+) -> CaptionSummary:
+    """Write `dataset` to `out` with the `reviews`, which go by key, in either split.
 
-
-def _correct(row: Row, labels: list[_Label], captions: CaptionSettings) -> Boxes | None:
-    """The boxes that give the row just these labels, or None if it has them already.
-
-    A box that came back keeps its record. The rest go: an injected mark, or it would stay in the
-    prompt, and the doubtful detections, or a lower threshold would undo the correction.
+    A review also holds for the other rows of the same image, unless they have their own. All are
+    checked before anything is written. `captions` defaults to the dataset's settings.
     """
-    before = {(old["concept"], tuple(old["box"])): old for old in exported_boxes(row, captions)}
-    if before.keys() == set(labels):
-        return None
+    splits, folder = [Dataset(dataset, split) for split in (TRAIN, TEST)], as_path(out)
+    old = splits[0]
+    refuse_inside(folder, old.path)
+    captions = captions or old.captions
+    boxes: dict[int, dict[str, Boxes]] = defaultdict(dict)
+    by_image: dict[str, Review] = {}
+    corrected = emptied = 0
+    for row in rows_where(splits, "key", reviews):
+        review = reviews[row["key"]]
+        before = shown_labels(row, review.all_concepts(), captions)
+        corrected += before != review.label_set()
+        emptied += bool(before and not review.labels)
+        boxes[shard_of(row["key"])][row["key"]] = _reviewed(row, review, captions)
+        by_image.setdefault(row["checksum"] or "", review)
+    if unknown := reviews.keys() - {key for shard in boxes.values() for key in shard}:
+        raise IcdError(f"the dataset has no sample {min(unknown)}")
+    for row in rows_where(splits, "checksum", by_image):
+        if row["key"] not in reviews:
+            review = by_image[row["checksum"] or ""]
+            boxes[shard_of(row["key"])][row["key"]] = _reviewed(row, review, captions)
+    fingerprints = {CORRECTIONS: checksum(to_json(boxes))} if boxes else {}
+    job = CaptionJob(old, folder, captions)
+    summary = run_rewrite(job, old.manifest, fingerprints, executor or ExecutorOptions(), boxes)
+    return CaptionSummary(
+        **dict(summary), reviewed=len(reviews), corrected=corrected, emptied=emptied
+    )
+
+
+def rows_where(splits: Sequence[Dataset], column: str, values: Collection[str]) -> Iterable[Row]:
+    """The boxes of each row whose `column` holds one of `values`."""
+    if not values:
+        return
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    wanted = pa.array(list(values), pa.string())
+    for split in splits:
+        for shard in split.shards:
+            matches = pc.is_in(split.table(shard, [column])[column], wanted)
+            if pc.any(matches).as_py():
+                yield from split.table(shard, _COLUMNS).filter(matches).to_pylist()
+
+
+def shown_labels(row: Row, concepts: Collection[str], captions: CaptionSettings) -> set[Label]:
+    """The row's labels of these concepts, as a person is shown them."""
+    shown = exported_boxes(row, captions.model_copy(update={"concepts": list(concepts)}))
+    return {(label["concept"], tuple(label["box"])) for label in shown}
+
+
+def _reviewed(row: Row, review: Review, captions: CaptionSettings) -> Boxes:
+    """Each box that stands becomes the person's own, so that no threshold undoes the review.
+
+    An injected mark that stands stays what it is. One that does not must go, or it would stay in
+    the prompt.
+    """
+    concepts, labels = review.all_concepts(), review.label_set()
     if len(labels) > MAX_DETECTIONS:
         raise IcdError(f"{row['key']} has {len(labels):,} boxes; the limit is {MAX_DETECTIONS:,}")
-    kept = [before[label] for label in labels if label in before]
-
-    def stays(stored: Mark | Detection) -> bool:
-        return stored in kept or not captions.wants(stored["concept"])
-
-    added = [
-        Detection(concept=concept, detector=CORRECTED, confidence=1.0, box=list(box))
-        for concept, box in sorted(set(labels) - before.keys())
+    for concept, (x0, y0, x1, y1) in labels:
+        if not (0 <= x0 < x1 <= (row["width"] or 0) and 0 <= y0 < y1 <= (row["height"] or 0)):
+            raise IcdError(f"a {concept} box of {row['key']} is empty or lies outside the image")
+    marks = row["injected"]
+    if captions.labels != "detections":
+        marks = [
+            mark
+            for mark in marks
+            if mark["concept"] not in concepts or (mark["concept"], tuple(mark["box"])) in labels
+        ]
+        labels -= {(mark["concept"], tuple(mark["box"])) for mark in marks}
+    detections = [stored for stored in row["detections"] if stored["concept"] not in concepts]
+    detections += [
+        Detection(concept=concept, detector=CORRECTED, confidence=1.0, box=list(map(int, box)))
+        for concept, box in sorted(labels)
     ]
-    marks_count = captions.labels != "detections"
-    return Boxes(
-        detections=[*filter(stays, row["detections"]), *added],
-        injected=[mark for mark in row["injected"] if stays(mark) or not marks_count],
-    )
+    reviewed = sorted(concepts.union(row["reviewed"]))
+    return Boxes(detections=detections, injected=marks, reviewed=reviewed)

@@ -17,7 +17,7 @@ from icd_pipeline.data.shards.writer import ShardWriter
 from icd_pipeline.data.sources.entries import SpanReader
 from icd_pipeline.records import SUCCESS, Detection, Mark, Row
 
-_NEEDED = ("split", "status", "width", "height", "caption", "injected")
+_NEEDED = ("split", "status", "width", "height", "caption", "injected", "reviewed")
 
 
 class Boxes(TypedDict):
@@ -25,6 +25,7 @@ class Boxes(TypedDict):
 
     detections: list[Detection]
     injected: list[Mark]
+    reviewed: list[str]
 
 
 class CaptionJob(RewriteJob):

@@ -120,6 +120,7 @@ def _row_of(sample: Sample) -> Row:
         prompt="",
         detections=[],
         injected=[],
+        reviewed=[],
         cells=[],
         metadata=metadata.decode(),
         offset=None,

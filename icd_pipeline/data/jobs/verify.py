@@ -127,7 +127,8 @@ class CheckJob:
                         for part in (entry.image, entry.caption, entry.json)
                     )
                     size = images.decode(image, at_least=1)[1]
-                    alike = (prompt, from_json(fields)) == (row["prompt"].encode(), row)
+                    in_tar = {"reviewed": row["reviewed"]} | from_json(fields)  # older tars lack it
+                    alike = (prompt, in_tar) == (row["prompt"].encode(), row)
                 except (BadSample, ValueError) as error:
                     raise BadFile(f"{tar}: {row['key']} cannot be read: {error}") from None
                 stored = (row["width"], row["height"]), row["checksum"]

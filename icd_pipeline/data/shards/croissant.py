@@ -42,6 +42,7 @@ _MEANINGS = {
     "prompt": "The caption, then each concept's name and location tokens.",
     "detections": "What detectors found. A box is x0, y0, x1, y1 in the upright image's pixels.",
     "injected": "The marks that were drawn into the image.",
+    "reviewed": "The concepts whose labels a person has settled.",
     "cells": "The grid cells that the prompt names, numbered row by row.",
     "metadata": "The source sample's other fields, as JSON text.",
 }

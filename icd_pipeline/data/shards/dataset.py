@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from icd_pipeline.core.captions import CaptionSettings
 from icd_pipeline.data.shards.manifest import read_manifest
-from icd_pipeline.data.shards.sidecar import shard_of, sidecar_name, tar_name
+from icd_pipeline.data.shards.sidecar import read_columns, shard_of, sidecar_name, tar_name
 from icd_pipeline.data.sources.entries import Span, SpanReader
 from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.data.sources.settings import SourceSettings
@@ -26,7 +25,7 @@ _BATCH_BYTES = 64 << 20
 def read_sidecar(folder: Path, name: str, columns: Sequence[str] | None = None) -> pa.Table:
     try:
         with (folder / name).open("rb") as file:
-            return pq.ParquetFile(file, pre_buffer=False).read(columns, use_threads=False)
+            return read_columns(file, columns)
     except (OSError, pa.ArrowException) as error:
         raise BadFile(
             f"cannot read {redact(str(folder / name))}: {error}. `icd verify` checks the dataset."

@@ -1,10 +1,14 @@
 """The sidecar's schema, a skipped row, and the names of a shard's files."""
 
 import re
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from icd_pipeline.records import TRAIN, Row
+from icd_pipeline.core.captions import CORRECTED
+from icd_pipeline.records import TRAIN, Detection, Row
 
 _BOX = pa.list_(pa.int32())
 _DETECTION = {"concept": pa.string(), "detector": pa.string(), "confidence": pa.float64()}
@@ -22,6 +26,7 @@ SCHEMA = pa.schema(
         "prompt": pa.string(),
         "detections": pa.list_(pa.struct({**_DETECTION, "box": _BOX})),
         "injected": pa.list_(pa.struct({"concept": pa.string(), "box": _BOX})),
+        "reviewed": pa.list_(pa.string()),
         "cells": pa.list_(pa.struct({"concept": pa.string(), "indices": pa.list_(pa.int32())})),
         "metadata": pa.string(),
         "offset": pa.int64(),
@@ -32,6 +37,23 @@ SCHEMA = pa.schema(
 # The key under which a shard's main sidecar describes the shard, in its parquet footer.
 FOOTER_KEY = "icd.shard"
 SHARD_FILE = re.compile(r"(test/)?(\d{5,})\.(tar|parquet)")
+
+
+def read_columns(file: BinaryIO, columns: Sequence[str] | None = None) -> pa.Table:
+    """A sidecar's columns, in today's schema. The first release did not store `reviewed`."""
+    parquet = pq.ParquetFile(file, pre_buffer=False)
+    wanted = list(SCHEMA.names if columns is None else columns)
+    if "reviewed" not in wanted or "reviewed" in parquet.schema_arrow.names:
+        return parquet.read(wanted, use_threads=False)
+    table = parquet.read(list({*wanted, "detections"} - {"reviewed"}), use_threads=False)
+    reviewed = map(corrected_concepts, table["detections"].to_pylist())
+    column = pa.array(reviewed, SCHEMA.field("reviewed").type)
+    return table.append_column("reviewed", column).select(wanted)
+
+
+def corrected_concepts(detections: Iterable[Detection]) -> list[str]:
+    """What a row without `reviewed` shows of a person's work."""
+    return sorted({box["concept"] for box in detections if box["detector"] == CORRECTED})
 
 
 def sidecar_name(shard: int, split: str = TRAIN) -> str:
@@ -58,4 +80,5 @@ def skip_row(row: Row, status: str, detail: str) -> None:
     """Take the sample out of the dataset. It keeps its row, as every source sample does."""
     row["status"], row["error_message"], row["split"] = status, detail, TRAIN
     row["width"] = row["height"] = row["offset"] = row["length"] = row["checksum"] = None
-    row["detections"], row["injected"], row["cells"], row["prompt"] = [], [], [], ""
+    row["detections"], row["injected"], row["reviewed"], row["cells"] = [], [], [], []
+    row["prompt"] = ""

@@ -147,11 +147,11 @@ def test_only_the_listed_images_change(dataset, tmp_path):
     assert bool(before[emptied]["injected"]) == (dataset.name == "build")
     assert (clean["detections"], clean["injected"], clean["cells"]) == ([], [], [])
     assert clean["prompt"] == clean["caption"]
-    assert after[extended]["detections"] == [
+    assert after[extended]["detections"][::-1] == [
         {
             "concept": "watermark",
-            "detector": "guesser",
-            "confidence": 0.8125,
+            "detector": "corrected",
+            "confidence": 1,
             "box": [50, 52, 61, 63],
         },
         {"concept": "sticker", "detector": "corrected", "confidence": 1, "box": [0, 0, 5, 6]},
