@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/.installed
 	$(BIN)/icd demo
@@ -15,6 +15,10 @@ lint: .venv/.dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# PARTS chooses some, such as PARTS=paths; PARTS=--rehearse needs no GPU.
+gpu-check: .venv/.installed
+	$(BIN)/python benchmarks/gpu_check.py $(PARTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv --upgrade-deps .venv

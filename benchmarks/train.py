@@ -27,8 +27,8 @@ from train_shapes import write_checkpoint
 from icd_pipeline import IcdError, build, train
 from icd_pipeline.data.scenes import write_scenes
 
-SETTINGS = {"Data Removal": ("data", (1e-5, 0.01)), "Model Removal": ("model", (0, 0.1))}
-MODES = ("embeddings", "cross_attention", "lora", "unet")
+SETTINGS = {"data": ("Data Removal", (1e-5, 0.01)), "model": ("Model Removal", (0, 0.1))}
+MODES = dict.fromkeys(("sd15", "sdxl"), ("embeddings", "cross_attention", "lora", "unet"))
 CARDS = {("sd15", "unet"): 24, ("sd15", "lora"): 12, ("sd15", "embeddings"): 12}  # GB
 WINDOW = 10  # steps whose mean losses are compared
 
@@ -74,8 +74,8 @@ def curves_apart(ours, plain):
     return np.abs(gaps.reshape(-1, WINDOW).mean(1)).max() / (noise / math.sqrt(WINDOW))
 
 
-def compare(title, dataset, model, out, device, options):
-    mode, rates = SETTINGS[title]
+def compare(mode, dataset, model, out, device, options):
+    title, rates = SETTINGS[mode]
     baseline = (dataset, model, rates, options.batch)
     plain, plain_losses, plain_peak = plain_run(*baseline, 3 * WINDOW, device)
     release_memory()
@@ -139,7 +139,8 @@ def main():
     parser.add_argument(
         "--rehearse", action="store_true", help="tiny shapes; the figures mean little"
     )
-    parser.add_argument("--only", choices=["speed", "memory"])
+    parser.add_argument("--speed", choices=SETTINGS, action="append", help="of this mode alone")
+    parser.add_argument("--memory", choices=MODES, action="append", help="of this family alone")
     parser.add_argument("--compile", choices=["never", "blocks", "whole"])
     parser.add_argument("--steps", type=int, help="of `icd train`; at least 30")
     parser.add_argument("--batch", type=int)
@@ -147,6 +148,8 @@ def main():
     device, tiny = "cuda" if torch.cuda.is_available() else "cpu", options.rehearse
     if device == "cpu" and not tiny:
         parser.error("there is no GPU; --rehearse runs the same steps at a tiny shape")
+    if not options.speed and not options.memory:
+        options.speed, options.memory = SETTINGS, MODES
     options.compile = options.compile or ("never" if tiny else "blocks")
     options.steps = options.steps or (30 if tiny else 100)
     options.batch = options.batch or (4 if tiny else 32)
@@ -156,13 +159,12 @@ def main():
         folder, (count, side) = Path(scratch), (32, 32) if tiny else (512, 512)
         dataset, source = folder / "dataset", write_scenes(folder / "scenes", count, side)
         build(source, dataset, "icd-qr", overrides={"size": side, "detectors": [], "test_share": 0})
-        model = write_checkpoint("sd15", folder / "sd15", device, tiny)
-        for title in SETTINGS if options.only != "memory" else ():
-            compare(title, dataset, model, folder / title.split()[0], device, options)
-        for family in ("sd15", "sdxl") if options.only != "speed" else ():
-            if family == "sdxl":
-                model = write_checkpoint(family, folder / family, device, tiny)
-            for mode in MODES:
+        for mode in options.speed or ():
+            model = write_checkpoint("sd15", folder / "sd15", device, tiny)
+            compare(mode, dataset, model, folder / mode, device, options)
+        for family in options.memory or ():
+            model = write_checkpoint(family, folder / family, device, tiny)
+            for mode in MODES[family]:
                 release_memory()
                 peak_memory(family, mode, dataset, model, folder / f"{family}-{mode}", device)
     print(f"all of it took {time.monotonic() - start:.0f} s")
