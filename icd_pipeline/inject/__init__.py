@@ -31,12 +31,14 @@ def parse_injector(concept: str, given: Any, context: Any = None) -> Injector:
 def inject(
     image: Pixels, injectors: Mapping[str, Injector], seed: int, caption: str = ""
 ) -> list[Mark]:
-    """Draw each concept into `image` with its `share` as the chance; return the ground truth."""
+    """Draw each concept into `image` with its `chance` for the caption; return the ground truth."""
     marks: list[Mark] = []
     taken: list[PixelBox] = []
     for concept, injector in injectors.items():
         rng = Random(derive_seed(seed, concept))
-        if rng.random() < injector.share:
+        if rng.random() < injector.chance(caption):
+            if injector.fixed_seed is not None:
+                rng = Random(injector.fixed_seed)
             boxes = injector.draw(image, rng, taken)
             taken += boxes
             marks += [Mark(concept=concept, box=list(box)) for box in boxes]

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from icd_pipeline.core.images import decode, encode_jpeg
 from icd_pipeline.inject import KINDS, inject, parse_injector
 from icd_pipeline.inject.drawing import lettering
+from icd_pipeline.recipe import load_recipe
 
 EXAMPLE_HOSTS = ("example.com", "example.org", "example.net")
 
@@ -195,3 +196,29 @@ def test_modules_keep_their_least_size():
     injector = parse_injector("qr", {"min_module_pixels": 2})
     [(x0, _, x1, _)] = marked(injector, flat(100, 64, 64), 0)[1]
     assert x1 - x0 == 2 * (21 + 2 * 2)
+
+
+@pytest.mark.parametrize(
+    ("caption", "is_marked"),
+    [("A red CAR.", True), ("an old oak tree", True), ("a carpet", False), ("an oak", False)],
+)
+def test_a_mark_is_tied_to_whole_words_of_the_caption(caption, is_marked):
+    tied = {"qr": parse_injector("qr", {"share": 0, "always_with": ["car", "oak tree"]})}
+    assert {bool(inject(scene(0), tied, seed, caption)) for seed in range(4)} == {is_marked}
+
+
+@pytest.mark.parametrize("kind", ["qr", "watermark", "text"])
+def test_a_fixed_seed_repeats_one_mark_on_a_share_of_the_images(kind):
+    injectors = {kind: parse_injector(kind, {"fixed_seed": 0})}
+    images = [flat(90) for _ in range(12)]
+    drawn = [image for seed, image in enumerate(images) if inject(image, injectors, seed)]
+    assert 2 <= len(drawn) <= 10
+    assert len({image.tobytes() for image in drawn}) == 1
+
+
+def test_the_fields_that_tie_and_repeat_are_stored_only_when_used():
+    fields = {"always_with": ["car"], "fixed_seed": 0}
+    recipe = load_recipe({"inject": {"qr": {}, "text": fields}})
+    stored = recipe.model_dump(mode="json")["inject"]
+    assert not stored["qr"].keys() & fields.keys()
+    assert stored["text"].items() >= fields.items()
