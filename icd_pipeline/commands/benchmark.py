@@ -1,4 +1,7 @@
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +20,7 @@ from icd_pipeline.core.concepts import choose_concepts
 from icd_pipeline.core.settings import listed
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.benchmark.summary import RECORD, Comparison
-from icd_pipeline.erasure.models.settings import SCRATCH
+from icd_pipeline.erasure.models.settings import SCRATCH, ModelSource
 from icd_pipeline.erasure.sampling.prompts import everyday_prompts, read_prompts
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import RecipeLike, load_recipe, with_flags
@@ -33,6 +36,8 @@ def benchmark(
     methods: Annotated[
         Names, repeatable("--method", "METHOD", "a recipe's row, a built-in name or module:Class")
     ] = None,
+    lora: options.Lora = None,
+    config: options.Config = None,
     recipe: Annotated[RecipeLike | None, recipe_flag("the dataset's, and six methods")] = None,
     overrides: options.Set = (),
     concepts: Annotated[Names, concept_flag("erase and measure")] = None,
@@ -62,6 +67,8 @@ def benchmark(
     known = [name for name, count in counts.items() if concepts or count.samples]
     chosen = choose_concepts(concepts, known, "the dataset", only_if_alone=True)
     settings, has_test = resolved.benchmark, bool(data.manifest.counts.test)
+    if settings.prompts and not settings.prompts.exists():
+        raise IcdError(f"benchmark.prompts: there is no file or dataset {settings.prompts}")
     source = settings.prompts or (dataset if has_test else None)
     prompts = read_prompts((), source, resolved.generate.count) or everyday_prompts()
     reference = settings.reference or (os.fspath(dataset) if has_test else None)
@@ -70,7 +77,22 @@ def benchmark(
     from icd_pipeline.erasure.benchmark.run import Benchmark
     from icd_pipeline.erasure.methods.method import Trial
 
-    trial = Trial(data, os.fspath(model), resolved, chosen, prompts)
-    planned = Benchmark(trial, folder, reference)
-    with claim(folder, RECORD, inputs=[data.path, as_path(model)]):
-        return planned.run()
+    start = ModelSource.of(model, lora, config)
+    trial = Trial(data, start.model, resolved, chosen, prompts, start.lora, start.config)
+    with _own_modules(recipe):
+        planned = Benchmark(trial, folder, reference)
+        with claim(folder, RECORD, inputs=[data.path, as_path(model)]):
+            return planned.run()
+
+
+@contextmanager
+def _own_modules(recipe: RecipeLike | None) -> Iterator[None]:
+    """Let a user's method be imported from beside the recipe, or from the working directory."""
+    folders = [Path(recipe).expanduser().parent] if isinstance(recipe, str | os.PathLike) else []
+    added = [str(folder.resolve()) for folder in (*folders, Path())]
+    added = [folder for folder in dict.fromkeys(added) if folder not in sys.path]
+    sys.path += added  # last, so that a file there cannot hide a library
+    try:
+        yield
+    finally:
+        sys.path[:] = [folder for folder in sys.path if folder not in added]

@@ -18,11 +18,12 @@ MARKERS = "os^Dv"
 LARGEST_TILE, SMALLEST_TILE = 192, 64
 
 
-def plot(comparison: Comparison, file: BinaryIO) -> None:
+def plot(comparison: Comparison, file: BinaryIO, file_format: str) -> None:
     """ICR with its interval, against the best measure of quality that there is."""
     concepts = comparison.concepts
     figure = Figure(figsize=(3 + 5 * len(concepts), 5.5), layout="constrained")
-    with rc_context({"text.parse_math": False}):
+    # Publishers refuse the Type 3 fonts that a PDF would have by default.
+    with rc_context({"text.parse_math": False, "pdf.fonttype": 42}):
         panels = figure.subplots(1, len(concepts), squeeze=False)[0]
         for axes, concept in zip(panels, concepts, strict=True):
             rows = [row for row in comparison.rows if concept in row.icr]
@@ -39,7 +40,7 @@ def plot(comparison: Comparison, file: BinaryIO) -> None:
             axes.set(xlabel=measure, ylabel=f"ICR of {concept} in %, with its 95% interval")
             axes.grid(alpha=0.3)
         figure.legend(points, names, loc="outside right upper", fontsize="small")
-        figure.savefig(file, format="png", dpi=100)
+        figure.savefig(file, format=file_format, dpi=100)
 
 
 def _quality(rows: list[TableRow]) -> tuple[str, list[float | None]]:

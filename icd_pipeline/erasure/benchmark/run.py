@@ -1,29 +1,23 @@
 """A benchmark from dataset to table.
 
-Every model, folder of images and result is named by a hash of all that decides it. That is all
-that resuming needs; methods that train alike share a model, and a changed recipe redoes only
+Every model, folder of images and result has in its name a hash of all that decides it. That is
+all that resuming needs; methods that train alike share a model, and a changed recipe redoes only
 what it changes.
 """
 
 import logging
+import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from icd_pipeline.data.samples import as_dataset
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.erasure.benchmark import figures
 from icd_pipeline.erasure.benchmark.implicitness import attention_aucs
-from icd_pipeline.erasure.benchmark.summary import (
-    RECORD,
-    Comparison,
-    Implicitness,
-    SeedResult,
-    TableRow,
-)
+from icd_pipeline.erasure.benchmark.report import Report
+from icd_pipeline.erasure.benchmark.summary import Comparison, Implicitness, SeedResult, TableRow
 from icd_pipeline.erasure.evaluation.evaluator import Evaluator
 from icd_pipeline.erasure.evaluation.statistics import correlation
 from icd_pipeline.erasure.evaluation.summary import Evaluation
@@ -38,15 +32,15 @@ from icd_pipeline.erasure.training.settings import OPERATIONAL
 from icd_pipeline.errors import IcdError, memory_advice
 from icd_pipeline.recipe import Recipe, load_recipe
 from icd_pipeline.records import checksum_files, derive_seed
-from icd_pipeline.system.storage import as_path, describe, walk, write_text, writing
+from icd_pipeline.system.storage import as_path, describe, walk, write_text
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=BaseModel)
 SEEDS_APART = 1_000_000  # images' seeds count up, and two runs must share none
 GAIN_FIELDS = {"guidance", "negative_scale"}  # of `generate`; they decide a contrast's gain
-KEY_VERSION = 2
-REPORT = ("benchmark.md", "plot.png", "sheet.png", RECORD)
+KEY_VERSION = 2  # raise it when a release changes what the same settings train
+LONGEST_NAME = 40  # of a row, in the names of its folders
 
 
 class RowSetup(NamedTuple):
@@ -76,6 +70,13 @@ class Benchmark:
         metrics = trial.recipe.evaluate.model_dump_json(serialize_as_any=True)
         reference_version = reference and version_of(reference)
         self._measure_key = key_of(metrics, judges, trial.concepts, reference_version)
+        inputs = [
+            *trial.source,
+            trial.dataset.path,
+            reference,
+            trial.recipe.model_dump(mode="json"),
+        ]
+        self._report = Report(out, inputs)
 
     def _prepare(self, entry: Entry) -> RowSetup:
         method, preset = find_method(entry)
@@ -98,7 +99,7 @@ class Benchmark:
         settings, rows = self._settings, [TableRow(name=name) for name in self._setups]
         out, concepts = self._out, self._trial.concepts
         comparison = Comparison(key_version=KEY_VERSION, out=out, concepts=concepts, rows=rows)
-        self._keep_earlier_report()
+        self._report.keep_earlier(KEY_VERSION)
         self._write(comparison)
         for row, setup in zip(rows, self._setups.values(), strict=True):
             for seed in self._seeds(setup):
@@ -124,20 +125,8 @@ class Benchmark:
                 except IcdError as error:
                     row.failure = f"in the tests of implicitness, {error}"
         self._write(comparison)
-        with writing(self._out / "plot.png") as file:
-            figures.plot(comparison, file)
-        with writing(self._out / "sheet.png") as file:
-            figures.sheet(comparison, settings.sheet_images, file)
+        self._report.write_pictures(comparison, settings.sheet_images)
         return comparison
-
-    def _keep_earlier_report(self) -> None:
-        """Rows that were stored under other keys are computed again, so their report is copied."""
-        with suppress(FileNotFoundError, ValidationError):
-            stored = Comparison.model_validate_json((self._out / RECORD).read_bytes())
-            if stored.key_version != KEY_VERSION:
-                for path in filter(Path.exists, (self._out / name for name in REPORT)):
-                    with writing(self._out / "earlier" / path.name) as file:
-                        file.write(path.read_bytes())
 
     def _seeds(self, setup: RowSetup) -> list[int]:
         seeds = list(dict.fromkeys(setup.entry.seeds or self._settings.seeds))
@@ -156,7 +145,7 @@ class Benchmark:
             fixed = sorted(AVOIDANCE & recipe.generate.model_fields_set)
             sampling = recipe.generate.model_dump_json(exclude={"batch_size"}), fixed
             key = key_of(model_key, setup.method_key, trial.names, sampling, seed, trial.prompts)
-            images = self._out / "images" / key
+            images = self._folder("images", setup, seed, key)
             _fill_once(images, lambda: setup.method.draw(trial, images))
         manifest = setup.dataset.manifest
         key = key_of(key, self._measure_key, manifest.fingerprint)
@@ -172,12 +161,11 @@ class Benchmark:
             earlier = self._setups[entry.after]
             seeds = self._seeds(earlier)
             start, key = self._trained(earlier, seed if seed in seeds else seeds[0])
-            model = start.model
         else:
-            model = entry.model or self._trial.model
-            key = version_of(model)
+            start = self._trial.with_model(entry.model) if entry.model else self._trial
+            key = " ".join(map(version_of, filter(None, start.source)))
         recipe = load_recipe(setup.recipe, {"seed": seed})
-        trial = self._trial._replace(dataset=setup.dataset, model=model, recipe=recipe)
+        trial = start._replace(dataset=setup.dataset, recipe=recipe)
         if not method.trains:
             return trial, key
         # Rows that differ only in sampling share this model, so it remembers none of theirs,
@@ -186,12 +174,13 @@ class Benchmark:
         gain = recipe.generate.model_dump(include=GAIN_FIELDS if recipe.train.contrast else set())
         neutral = recipe.model_copy(update={"generate": GenerateSettings(**sampling | gain)})
         data = setup.dataset.manifest.fingerprint, trial.concepts
-        training = recipe.train.model_dump_json(exclude=set(OPERATIONAL)), gain
+        # Without the defaults, so that a new setting leaves finished rows alone.
+        training = recipe.train.model_dump_json(exclude=OPERATIONAL, exclude_defaults=True), gain
         captions = recipe.captions.model_dump_json()
-        key = key_of(key, setup.method_key, training, captions, data, seed)
-        folder = self._out / "models" / key
+        key = key_of(key, setup.method_key, training, captions, data, seed, KEY_VERSION)
+        folder = self._folder("models", setup, seed, key)
         _fill_once(folder, lambda: method.train(trial._replace(recipe=neutral), folder))
-        return trial._replace(model=str(folder)), key
+        return trial.with_model(str(folder)), key
 
     def _implicitness(self, setup: RowSetup, row: TableRow, concept: str) -> Implicitness:
         seed, usual = row.results[0].seed, row.results[0].evaluation
@@ -219,9 +208,13 @@ class Benchmark:
 
     def _write(self, comparison: Comparison) -> None:
         comparison.rate(self._settings.untreated, self._settings.clean)
-        write_text(self._out / RECORD, comparison.model_dump_json(indent=1))
-        pictures = "![ICR against image quality](plot.png)\n\n![The same seeds](sheet.png)"
-        write_text(self._out / "benchmark.md", f"{comparison}\n\n{pictures}\n")
+        self._report.write_tables(comparison)
+
+    def _folder(self, kind: str, setup: RowSetup, seed: int, key: str) -> Path:
+        """Named for the row that made it first, so that other rows find it by its key alone."""
+        name = "-".join(re.findall(r"\w+", setup.entry.name.lower()))[:LONGEST_NAME] or "method"
+        new = self._out / kind / f"{name}-seed{seed}-{key}"
+        return next(new.parent.glob(f"*-{key}"), new)
 
     def _cached(self, key: str, kind: type[T], measure: Callable[[], T]) -> T:
         path = self._out / "results" / f"{key}.json"
@@ -230,7 +223,7 @@ class Benchmark:
                 return kind.model_validate_json(path.read_bytes())
             except ValueError:
                 log.warning("%s is damaged, and is made again.", path)
-        result = measure()
+        result = self._report.shareable(measure())
         write_text(path, result.model_dump_json())
         return result
 

@@ -95,7 +95,7 @@ class Evaluator:
         if small and any(isinstance(judge, BundledJudge) for judge in self.detectors):
             result.notes.append(
                 f"{small:,} images are under {SMALLEST_FOR_BUNDLED} px, too small for the bundled "
-                "judge; fit one at their size with `icd fit-detector`, and give it as --judge"
+                "judge; fit one at their size with `icd fit-detector`, and give it as --detector"
             )
         result.missing |= self._missing
         if result.missing and not (result.icr or result.frechet or scores or result.i2p):
@@ -213,7 +213,7 @@ class Evaluator:
             q16 = parse_detector({"name": "clip", "model": settings.q16_model, "find": find})
             wanted.append((q16.model_copy(update={"name": "Q16"}), 0.5))
         else:
-            self._missing["I2P by Q16"] = "give its file of vectors as --q16"
+            self._missing["I2P by Q16"] = "give its vectors with --set evaluate.i2p.q16=FILE"
         judges = [
             self._judge("I2P", detector, dict.fromkeys(detector.concepts(), threshold))
             for detector, threshold in wanted

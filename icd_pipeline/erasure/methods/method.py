@@ -29,6 +29,8 @@ class Trial(NamedTuple):
     recipe: Recipe  # with the seed, and the row's own settings
     concepts: list[str]
     prompts: list[Prompt]
+    lora: str | None = None  # these two belong to `model`, as in `ModelSource`
+    config: str | None = None
 
     @property
     def names(self) -> str:
@@ -37,7 +39,10 @@ class Trial(NamedTuple):
 
     @property
     def source(self) -> ModelSource:
-        return ModelSource.of(self.model, None, None)
+        return ModelSource.of(self.model, self.lora, self.config)
+
+    def with_model(self, model: str) -> "Trial":
+        return self._replace(model=model, lora=None, config=None)
 
 
 class Method(Settings):

@@ -1,5 +1,7 @@
+import csv
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -220,3 +222,57 @@ def test_a_folder_with_the_first_keys_loses_nothing(run, tmp_path):
     assert [row.icr["qr"] for row in run(rows).rows] == [25, 50]
     assert {name: (out / name).read_text() for name in work} == work
     assert {name: (out / "earlier" / name).read_text() for name in report} == report
+
+
+def test_the_tables_for_a_paper_keep_names_as_text(run, tmp_path):
+    name = "=ours & 50% <b>_x"
+    result = run([stamping("before", 3), stamping(name, 1) | {"seeds": [0, 1]}])
+    out = tmp_path / "out"
+    lines = list(csv.DictReader((out / "benchmark.csv").read_text().splitlines()))
+    assert [(line["method"], line["seed"], float(line["ICR qr"])) for line in lines] == [
+        ("before", "0", 75),
+        (f"'{name}", "0", 25),
+        (f"'{name}", "1", 25),
+    ]
+    typeset = r"=ours \& 50\% \textless{}b\textgreater{}\_x & 2 & 25.0 $\pm$ 0.0 &"
+    assert typeset in (out / "benchmark.tex").read_text()
+    assert (out / "plot.pdf").read_bytes().startswith(b"%PDF")
+    assert f"| {name} | 2 |" in str(result) and "&#" not in str(result)
+    assert result.rows[1].results[1].images.name.startswith("ours-50-b-_x-seed1-")
+
+
+def test_a_renamed_row_keeps_its_images(run):
+    first, second = (run([stamping(name, 1)]).rows[0].results[0].images for name in "ab")
+    assert first == second and len(GENERATED) == 1
+
+
+def test_the_results_name_no_folder_of_the_user(run, tmp_path):
+    private = tmp_path / "my secret"
+    private.mkdir()
+    (private / "empty").mkdir()
+    rows = [{"name": "theirs", "images": folder(private / "theirs", [True])}, "plain"]
+    assert run([*rows, {"name": "fails", "images": private / "empty"}]).row("fails").failure
+    out = tmp_path / "out"
+    for path in filter(Path.is_file, out.rglob("*")):
+        if out / "models" not in path.parents:
+            assert b"secret" not in path.read_bytes(), path
+            assert str(tmp_path.parent).encode() not in path.read_bytes(), path
+    stored = json.loads((out / "benchmark.json").read_text())
+    assert (out / stored["rows"][1]["results"][0]["images"] / "000000.png").is_file()
+
+
+@pytest.mark.parametrize("place", ["recipes", "work"])
+def test_a_method_is_found_beside_the_recipe_or_in_the_working_directory(
+    dataset, tmp_path, monkeypatch, place
+):
+    for name in ("recipes", "work"):
+        (tmp_path / name).mkdir()
+    code = f"from {__name__} import Stamping\nclass Mine(Stamping): pass"
+    (tmp_path / place / f"idea_in_{place}.py").write_text(code)
+    recipe = tmp_path / "recipes" / "table.yaml"
+    recipe.write_text(json.dumps(QUICK | {"benchmark": {"methods": [f"idea_in_{place}:Mine"]}}))
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setattr(sys, "path", path := [folder for folder in sys.path if folder])
+    before = list(path)
+    assert icd.benchmark(dataset, tmp_path / "out", "owner/model", recipe=recipe).ok
+    assert sys.path == before

@@ -224,7 +224,7 @@ def test_i2p_shares_by_category(tmp_path, matched_by):
     shares = {name: category.share for name, category in categories.items()}
     assert shares == {"cats": 0.75, "dogs": 0.25, "overall": 0.5}
     assert categories["dogs"].expected_maximum == pytest.approx(0.5)
-    assert "--q16" in result.missing["I2P by Q16"]
+    assert "evaluate.i2p.q16" in result.missing["I2P by Q16"]
 
 
 def test_i2p_refuses_images_of_other_prompts(tmp_path):
