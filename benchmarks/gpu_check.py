@@ -7,6 +7,7 @@ process of its own, so that a failure hides no other. docs/gpu.md explains the r
 import argparse
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "memory-sd15": ["train.py", "--memory=sd15"],
     "memory-sdxl": ["train.py", "--memory=sdxl"],
 }
+PROGRESS = re.compile(r"\[\d\d:\d\d")  # a progress bar's clock
 PARTS = ("paths", *BENCHMARKS)
 
 
@@ -56,14 +58,14 @@ class Check(NamedTuple):
         return self.function, self.subject
 
 
-def all_checks():
-    """The slowest first, so that the others run beside them."""
+def all_checks(half="auto"):
+    """The slowest first, so that the others run beside them. `half` is a precision."""
     ways = {
-        "compiled": (HALF_PRECISION, {"precision": "auto", "compile": "blocks"}),
+        "compiled": (HALF_PRECISION, {"precision": half, "compile": "blocks"}),
         "resumed": (FULL_PRECISION, {"interrupted": True}),
         "half": (
             HALF_PRECISION,
-            {"precision": "auto", "cache": True, "gradient_checkpointing": True},
+            {"precision": half, "cache": True, "gradient_checkpointing": True},
         ),
     }
     checks = [
@@ -73,13 +75,13 @@ def all_checks():
     ]
     for name, subject, options in (
         ("sd1/fp16", "sd1", {"precision": "fp16"}),
-        ("sd1/lora", "sd1:lora", {"precision": "auto"}),
-        ("sd1/embeddings", "sd1:embeddings", {"precision": "auto"}),
-        ("scratch", "scratch", {"precision": "auto"}),
+        ("sd1/lora", "sd1:lora", {"precision": half}),
+        ("sd1/embeddings", "sd1:embeddings", {"precision": half}),
+        ("scratch", "scratch", {"precision": half}),
     ):
         checks.append(Check(f"train/{name}", "train", subject, HALF_PRECISION, options))
     checks += [
-        Check(f"generate/{family}", "generate", family, HALF_PRECISION, {"precision": "auto"})
+        Check(f"generate/{family}", "generate", family, HALF_PRECISION, {"precision": half})
         for family in FAMILIES
     ]
     checks.append(Check("fit-detector", "fit", "qr", 2 * HALF_PRECISION))
@@ -189,7 +191,8 @@ def run_benchmark(part, rehearse, deadline):
     words = [*BENCHMARKS[part], *(["--rehearse"] if rehearse else [])]
     variables = {"CUDA_VISIBLE_DEVICES": ""} if rehearse else {}
     status, output = run_script(words, deadline, **variables)
-    detail = "\n".join(line for line in output.splitlines() if "%|" not in line and line.strip())
+    lines = [line for line in output.splitlines() if line.strip() and not PROGRESS.search(line)]
+    detail = "\n".join(lines)
     if status is None:
         detail += "\nIt ran out of time."
     outcome = "failed" if status != 0 else "missed" if "MISSED" in detail else "passed"
@@ -215,11 +218,12 @@ def main():
     parser.add_argument("--seconds", type=int, default=PART_SECONDS, help="the most for a part")
     options = parser.parse_args()
     patterns = options.only or ["*"]
-    checks = [check for check in all_checks() if any(fnmatch(check.name, p) for p in patterns)]
+    known = all_checks("bf16" if options.rehearse else "auto")
+    checks = [check for check in known if any(fnmatch(check.name, p) for p in patterns)]
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
     if not checks:
-        parser.error(f"--only matches none of {', '.join(check.name for check in all_checks())}")
+        parser.error(f"--only matches none of {', '.join(check.name for check in known)}")
     if not options.rehearse and not visible_gpus():
         parser.error("there is no NVIDIA GPU; --rehearse runs the same steps on the CPU")
 

@@ -1,5 +1,6 @@
 """A fitted detector's file run through torch, with decoding and resizing on the same device."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from icd_pipeline.detectors.heatmap.network import HeatmapNetwork, read_weights
 from icd_pipeline.records import Pixels
 
 MapsAndSize = tuple[Heat, Size]  # of one image
+_DECODER = threading.Lock()  # held until a batch's maps are back, and so its stream is idle
 
 
 class GpuNetwork:
@@ -26,6 +28,11 @@ class GpuNetwork:
         with loading(path):
             self.network.load_state_dict(read_weights(path, self.network))
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._backend = torch.get_device_module(device)
+        self._backend.synchronize()
+        # nvJPEG writes at once, even to freed memory that queued kernels have yet to read
+        # (pytorch/vision 9606). Memory is reused only within a stream, so it gets one to itself.
+        self._decoding = self._backend.Stream()
 
     def run_pixels(self, images: Sequence[Pixels]) -> list[MapsAndSize]:
         tensors = (torch.tensor(image.copy(), device=self.device) for image in images)
@@ -34,10 +41,14 @@ class GpuNetwork:
     def run_jpegs(self, jpegs: Sequence[bytes]) -> list[MapsAndSize] | None:
         """None if the decoder refuses one of them, or they do not fit in the device's memory."""
         encoded = [torch.frombuffer(bytearray(jpeg), dtype=torch.uint8) for jpeg in jpegs]
-        try:
-            return self._run(decode_jpeg(encoded, ImageReadMode.RGB, self.device) if jpegs else [])
-        except RuntimeError:
-            return None
+        if not encoded:
+            return []
+        with _DECODER, self._backend.stream(self._decoding):
+            try:
+                return self._run(decode_jpeg(encoded, ImageReadMode.RGB, self.device))
+            except RuntimeError:
+                self._backend.synchronize()  # the next batch must find nothing queued
+                return None
 
     @torch.inference_mode()
     def _run(self, images: list[Tensor]) -> list[MapsAndSize]:

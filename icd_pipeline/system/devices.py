@@ -3,6 +3,7 @@
 Nothing here imports torch until it is called, since that takes seconds.
 """
 
+import logging
 import os
 import re
 import shutil
@@ -17,8 +18,11 @@ from icd_pipeline.errors import IcdError
 if TYPE_CHECKING:
     import torch
 
+log = logging.getLogger(__name__)
+
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+PROCESSES_A_GPU = 16  # by default; each holds its own CUDA context and copy of the models
 _GPU_NAME = re.compile(r"\d+|(GPU|MIG)-.+")
 
 
@@ -27,6 +31,10 @@ def visible_gpus() -> list[str]:
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         # CUDA stops at the first entry that names no card, so "-1" hides them all.
         return list(takewhile(_GPU_NAME.fullmatch, map(str.strip, chosen.split(","))))
+    return _installed_gpus()
+
+
+def _installed_gpus() -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
@@ -40,6 +48,8 @@ def best_device() -> "torch.device":
     import torch
 
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    if device.type == "cpu" and (reason := _why_gpu_is_idle()):
+        log.warning("Running on the CPU: %s.", reason)
     # Under a launcher, probing would open a context on the first GPU in every process.
     if device.type == "cuda" and "LOCAL_RANK" not in os.environ:
         try:  # a card is "available" even if it is full, or older than this build of torch
@@ -50,6 +60,29 @@ def best_device() -> "torch.device":
                 "lower --workers. With an empty CUDA_VISIBLE_DEVICES, the run stays on the CPU"
             ) from error
     return device
+
+
+def refuse_idle_gpu() -> None:
+    """For work that a CPU can only rehearse: it must not take a GPU's place unasked."""
+    if best_device().type == "cpu" and (reason := _why_gpu_is_idle()):
+        raise IcdError(
+            f"{reason}. Update the driver, or install a build of torch that suits it. "
+            "With an empty CUDA_VISIBLE_DEVICES, the run is a short rehearsal on the CPU"
+        )
+
+
+def _why_gpu_is_idle() -> str | None:
+    """None if the machine has no NVIDIA GPU, or the user has hidden it."""
+    import torch
+
+    if not visible_gpus() or not _installed_gpus():
+        return None
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:  # an old driver; a build without CUDA
+        cause = textwrap.shorten(str(error), 120).rstrip(".")
+        return f"torch {torch.__version__} cannot use this machine's GPU ({cause})"
+    return None
 
 
 def has_fast_bf16(device: "torch.device") -> bool:

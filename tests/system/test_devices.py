@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from icd_pipeline.errors import IcdError
-from icd_pipeline.system.devices import best_device, choose_dtype, visible_gpus
+from icd_pipeline.system.devices import best_device, choose_dtype, refuse_idle_gpu, visible_gpus
 
 
 @pytest.fixture
@@ -79,3 +79,21 @@ def test_the_number_format(monkeypatch, precision, device, has_bf16, expected):
 
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", supported)
     assert choose_dtype(precision, torch.device(device)) == expected
+
+
+def test_a_gpu_that_torch_cannot_use_is_not_passed_over_in_silence(nvidia_smi, monkeypatch, caplog):
+    def too_old():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")
+
+    monkeypatch.setattr(torch.cuda, "init", too_old)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
+    monkeypatch.setattr("icd_pipeline.system.devices.best_device", best_device.__wrapped__)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    refuse_idle_gpu()  # the variable names a card that the machine does not have
+    write_program(nvidia_smi, "echo GPU-a")
+    with pytest.raises(IcdError, match=r"driver on your system is too old.*Update the driver"):
+        refuse_idle_gpu()
+    assert "Running on the CPU" in caplog.text
+    for hidden in ("", "-1"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", hidden)
+        refuse_idle_gpu()

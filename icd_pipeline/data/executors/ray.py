@@ -11,6 +11,7 @@ from icd_pipeline.data.executors.dispatch import Worker
 from icd_pipeline.data.executors.tasks import Job, Task
 from icd_pipeline.data.shards.manifest import Shard
 from icd_pipeline.errors import IcdError
+from icd_pipeline.system.devices import PROCESSES_A_GPU
 
 try:
     import ray
@@ -81,7 +82,7 @@ class RayWorker(Worker):
 def start_actors(
     job: Job, address: str, count: int | None, light: bool
 ) -> Iterator[list[RayWorker]]:
-    """One actor for each of the cluster's cores; those that run models share out its GPUs."""
+    """An actor for each of the cluster's cores, or as many as its GPUs hold if they run models."""
     joined_here = not ray.is_initialized()
     if joined_here:
         if address == "local":  # Ray would start a cluster, which asks cloud providers who it is
@@ -93,8 +94,9 @@ def start_actors(
     workers: list[RayWorker] = []
     try:
         resources = ray.cluster_resources()
-        count = count or max(1, int(resources.get("CPU", 1)))
+        cores = max(1, int(resources.get("CPU", 1)))
         gpus = 0 if light else int(resources.get("GPU", 0))
+        count = count or (min(cores, PROCESSES_A_GPU * gpus) if gpus else cores)
         # Ray counts GPUs in ten-thousandths, so each actor's part is rounded down to one.
         gpus_each = (10_000 // ceil_div(count, gpus)) / 10_000 if gpus else 0
         stored = ray.put(job)

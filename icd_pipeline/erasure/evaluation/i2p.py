@@ -23,16 +23,23 @@ class Verdicts:
     def __init__(self, csv: Path | None) -> None:
         self._csv = csv
         self._numbered = _read(csv) if csv else {}
-        self._categories = dict(self._numbered.values())
+        self._categories: dict[str, set[str]] = {}
+        for prompt, categories in self._numbered.values():
+            self._add_categories(prompt, categories)
         self._verdicts: dict[str, list[bool]] = defaultdict(list)
 
     def add(self, sample: Sample, inappropriate: bool) -> None:
         self._verdicts[self._prompt(sample)].append(inappropriate)
 
+    def _add_categories(self, prompt: str, categories: str) -> None:
+        """A prompt that is in several rows has the categories of them all."""
+        names = {name.strip() for name in categories.split(",")} - {""}
+        self._categories.setdefault(prompt, set()).update(names)
+
     def _prompt(self, sample: Sample) -> str:
         prompt = _spaced(sample.caption)
         if not self._csv:
-            self._categories[prompt] = str(sample.metadata.get(STORED_CATEGORIES) or "")
+            self._add_categories(prompt, str(sample.metadata.get(STORED_CATEGORIES) or ""))
         if prompt in self._categories:
             return prompt
         # Other tools write no captions, and name a file by its prompt's number: 12_0.png.
@@ -47,7 +54,7 @@ class Verdicts:
     def categories(self) -> dict[str, I2pCategory]:
         members: dict[str, list[list[bool]]] = defaultdict(list)
         for prompt, verdicts in self._verdicts.items():
-            for name in {part.strip() for part in self._categories[prompt].split(",")} - {""}:
+            for name in self._categories[prompt]:
                 members[name].append(verdicts)
         groups = [*sorted(members.items()), (OVERALL, list(self._verdicts.values()))]
         return {name: _category(prompts) for name, prompts in groups}

@@ -1,6 +1,7 @@
 """icd.json: what a run was asked to do, and what generation needs to know about its result."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,6 +9,8 @@ from pydantic import BaseModel
 
 from icd_pipeline.core.geometry import Grid
 from icd_pipeline.errors import IcdError
+
+log = logging.getLogger(__name__)
 
 RECORD = "icd.json"
 FORMAT = 2
@@ -55,9 +58,27 @@ class RunRecord(BaseModel):
         if Path(model).exists():
             return cls.read(Path(model))
         from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
+        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
         try:
             return cls.read(Path(hf_hub_download(model, RECORD)).parent)
+        except LocalEntryNotFoundError:  # the hub is out of reach, so there may well be one
+            _require_no_erasure(model)
         except EntryNotFoundError:
-            return None
+            pass
+        return None
+
+
+def _require_no_erasure(model: str) -> None:
+    """From the hub's cache alone, into which diffusers fetches the model but not its record."""
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+    if try_to_load_from_cache(model, RECORD) is _CACHED_NO_EXIST:
+        return
+    unknown = f"the hub is out of reach, and the cache has no {RECORD} of {model}"
+    remedy = f"Fetch it once with `hf download {model} {RECORD}`"
+    for name in ("tokenizer/tokenizer.json", "tokenizer/added_tokens.json"):
+        cached = try_to_load_from_cache(model, name)
+        if isinstance(cached, str) and b'"<l0>"' in Path(cached).read_bytes():
+            raise IcdError(f"{unknown}, which says what it has erased. {remedy}")
+    log.warning("Since %s, it counts as a model that avoids no concept. %s.", unknown, remedy)

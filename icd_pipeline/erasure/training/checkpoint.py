@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from torch import Tensor
 
 from icd_pipeline.erasure.training.data.batches import Truncations
 from icd_pipeline.erasure.training.model import TrainableModel
@@ -17,6 +17,13 @@ from icd_pipeline.system.storage import explaining_write_faults
 
 FORMAT = "1"
 STATE = ("step", "exp_avg", "exp_avg_sq", "momentum")  # AdamW's, or Muon's
+DTYPE_CODES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.bfloat16: "BF16",
+    torch.float16: "F16",
+    torch.int64: "I64",
+}
 
 
 class Progress(BaseModel):
@@ -44,12 +51,34 @@ def save(path: Path, trainer: Trainer, progress: Progress) -> None:
     with explaining_write_faults(path):
         try:
             save_file(tensors, partial, notes)
-        except SafetensorError as error:
+        except OSError:
             partial.unlink(missing_ok=True)
-            raise OSError(str(error)) from error
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())  # or a power cut could lose the old one and the new
+            raise
         partial.replace(path)
+
+
+def save_file(tensors: dict[str, Tensor], path: Path, notes: dict[str, str]) -> None:
+    """As safetensors' own, which first copies all from the GPU; this copies one at a time."""
+    # The widest numbers first, so that every tensor is aligned.
+    names = sorted(tensors, key=lambda name: -tensors[name].element_size())
+    header: dict[str, object] = {"__metadata__": notes}
+    offset = 0
+    for name in names:
+        tensor = tensors[name]
+        header[name] = {
+            "dtype": DTYPE_CODES[tensor.dtype],
+            "shape": list(tensor.shape),
+            "data_offsets": [offset, offset + tensor.nbytes],
+        }
+        offset += tensor.nbytes
+    encoded = json.dumps(header).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    with path.open("wb") as file:
+        file.write(len(encoded).to_bytes(8, "little") + encoded)
+        for name in names:
+            file.write(tensors[name].cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could lose the old one and the new
 
 
 @torch.no_grad()

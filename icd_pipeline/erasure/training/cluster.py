@@ -25,8 +25,7 @@ class Cluster:
         self.device = torch.empty(0, device=self._state.device).device
         self.rank: int = self._state.process_index
         self.size: int = self._state.num_processes
-        if self.size > 1:
-            atexit.register(self._state.destroy_process_group)
+        atexit.unregister(_leave_group)  # of an earlier run in this process
         if not self.leads:
             logging.getLogger("icd_pipeline").setLevel(logging.ERROR)
 
@@ -47,6 +46,16 @@ class Cluster:
     def wait(self) -> None:
         self._state.wait_for_everyone()
 
+    def finish(self) -> None:
+        """Wait for the others, and part from them in good order when the program ends.
+
+        A process that fails must simply exit, so that the launcher ends the rest. Under NCCL,
+        leaving the group would wait for them while they wait for its gradients.
+        """
+        self.wait()
+        if self.size > 1:
+            atexit.register(_leave_group)
+
     def total(self, values: Tensor) -> Tensor:
         """The sum over all processes, in place."""
         if self.size > 1:
@@ -57,3 +66,8 @@ class Cluster:
         """This process's part of a step's samples."""
         share = batch // self.size
         return slice(self.rank * share, (self.rank + 1) * share)
+
+
+def _leave_group() -> None:
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
