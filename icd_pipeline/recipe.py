@@ -38,7 +38,7 @@ Overrides = Sequence[str | tuple[str, Any]] | Mapping[str, Any]  # ["a.b=1"], or
 class Recipe(Settings):
     seed: int = 0
     size: Annotated[int, Field(ge=8, le=8192)] = 512
-    resize: Literal["crop", "keep_ratio"] = "crop"
+    resize: Literal["crop", "keep_ratio", "none"] = "crop"
     jpeg_quality: Annotated[int, Field(ge=1, le=100)] = 95
     shard_size: Annotated[int, Field(ge=1, le=1_000_000)] = 1000
     limit: PositiveInt | None = None

@@ -65,6 +65,7 @@ class Row(TypedDict):
     offset: int | None
     length: int | None
     checksum: str | None
+    source_checksum: str | None  # of the image that this one was built from, if it was
 
 
 @dataclass(slots=True)
@@ -81,6 +82,10 @@ class Sample:
     error_message: str | None = None
     # What is known already, if the source is one of our own datasets.
     built: bool = False
+    annotated: bool = False
+    key: str = ""  # if it is to keep the one that it has
+    size: tuple[int, int] | None = None  # if an annotation's detectors have all seen it
+    source_checksum: str | None = None
     held_out: bool = False
     injected: list[Mark] = field(default_factory=list)
     detections: list[Detection] = field(default_factory=list)
@@ -92,6 +97,12 @@ class Finished(NamedTuple):
 
     row: Row
     image: bytes
+    notes: tuple[str, ...] = ()  # what a build did to the image, such as "cropped"
+
+
+def image_identity(row: Row) -> str:
+    """What all copies of an image share, whatever was drawn into them."""
+    return row["source_checksum"] or row["checksum"] or ""
 
 
 def derive_seed(*parts: object) -> int:

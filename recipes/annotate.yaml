@@ -1,4 +1,5 @@
 # The default of `icd annotate`: find what the images hold, and change none of them.
+resize: none # for `icd build`
 detectors: [bundled]
 captions:
   grid: 8

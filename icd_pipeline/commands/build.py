@@ -7,6 +7,7 @@ from icd_pipeline.data.executors.run import ExecutorOptions
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.from_source import run_source
 from icd_pipeline.recipe import RecipeLike, load_recipe, with_flags
+from icd_pipeline.system.storage import as_path
 
 
 def build(
@@ -31,4 +32,4 @@ def build(
     """
     resolved = load_recipe(recipe, with_flags(overrides, threshold, detectors)).limited(limit)
     executor = ExecutorOptions(workers, ray, Partition(rank, world_size))
-    return run_source("build", source, out, resolved, executor)
+    return run_source("build", source, as_path(out), resolved, executor)

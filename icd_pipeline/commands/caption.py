@@ -1,11 +1,13 @@
 from collections.abc import Sequence
 from typing import Annotated
 
+from typer import Option
+
 from icd_pipeline.commands import options
 from icd_pipeline.commands.options import Location, Names, concept_flag, recipe_flag, repeatable
 from icd_pipeline.core.settings import listed
-from icd_pipeline.data.corrections.apply import CaptionSummary, Review, write_corrected
-from icd_pipeline.data.corrections.from_coco import read_reviews
+from icd_pipeline.data.corrections.apply import CaptionSummary, write_corrected
+from icd_pipeline.data.corrections.from_coco import CocoImport
 from icd_pipeline.data.executors.ledger import Partition
 from icd_pipeline.data.executors.run import ExecutorOptions
 from icd_pipeline.data.shards.dataset import Dataset
@@ -25,6 +27,13 @@ def caption(
     labels: Annotated[
         Location | Sequence[Location], repeatable("--labels", "FILE", "corrected labels, as COCO")
     ] = (),
+    all_reviewed: Annotated[
+        bool, Option("--all-reviewed", help="a person has checked every image that the labels list")
+    ] = False,
+    skip_empty: Annotated[
+        bool,
+        Option("--skip-empty", help="leave the images that the labels give no box as they are"),
+    ] = False,
     overrides: options.Set = (),
     concepts: Annotated[Names, concept_flag("name in the prompts")] = None,
     threshold: options.Threshold = None,
@@ -35,19 +44,16 @@ def caption(
 ) -> CaptionSummary:
     """Write the dataset again with new prompts from its stored detections; images are copied.
 
-    The boxes in `labels` replace those of the images that they list. Returns the new dataset's
-    counts, and how many images were corrected.
+    The boxes in `labels` replace those of the images and concepts that they list. Returns
+    the new dataset's counts, and how many images were corrected.
 
     Example: icd caption labels/ tuned/ --threshold 0.3 --set captions.grid=16
     """
     overrides = with_flags(overrides, threshold)
     old = Dataset(dataset)
     captions = override_stored_recipe(old, recipe, overrides, concepts).captions
-    reviews: dict[str, Review] = {}
-    listed_images = 0
-    if labels:
-        files = list(map(as_path, listed(labels)))
-        reviews, listed_images = read_reviews(files, [old, Dataset(dataset, TEST)], captions)
+    coco = CocoImport([old, Dataset(dataset, TEST)], captions, all_reviewed, skip_empty)
+    reviews = coco.reviews(list(map(as_path, listed(labels))))
     executor = ExecutorOptions(workers, ray, Partition(rank, world_size))
     summary = write_corrected(dataset, out, reviews, captions=captions, executor=executor)
-    return summary.model_copy(update={"reviewed": listed_images})
+    return summary.model_copy(update={"reviewed": coco.listed})

@@ -14,6 +14,7 @@ from icd_pipeline.data.export.keys import write_clean_keys
 from icd_pipeline.data.export.samples import Export
 from icd_pipeline.data.export.summary import ExportSummary, Format
 from icd_pipeline.data.export.yolo import write_yolo
+from icd_pipeline.data.jobs.outdated import require_current
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.stored_recipe import override_stored_recipe
 from icd_pipeline.errors import IcdError
@@ -65,6 +66,8 @@ def export(
         )
     folder = first.path.with_name(f"{first.path.name}-{format}") if out is None else as_path(out)
     refuse_inside_inputs(folder, first)
+    if format != "clean-keys":
+        require_current(first)
     summary = ExportSummary(
         out=redact(str(folder)), format=format, samples={part.split: 0 for part in splits}
     )

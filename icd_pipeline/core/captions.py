@@ -14,6 +14,8 @@ from icd_pipeline.errors import IcdError
 from icd_pipeline.records import Cells, Detection, Mark, Row
 
 MAX_GRID_SIDE = 64
+# A detection with this share of its area inside an injected mark is that mark, seen again.
+SAME_MARK = 0.7
 CORRECTED = "corrected"  # the `detector` of a box that a person drew or confirmed
 
 # CLIP's tokenizer lower-cases first, so it would read "<L3>" as a location token too.
@@ -87,6 +89,17 @@ def accepted_labels(row: Row, settings: CaptionSettings) -> tuple[list[Mark], li
     if settings.labels == "injected":
         return marks, [box for box in detections if box["detector"] == CORRECTED]
     return marks, [box for box in detections if box["confidence"] >= threshold(box["concept"])]
+
+
+def is_seen_again(detection: Detection, mark: Mark) -> bool:
+    same_concept = detection["concept"] == mark["concept"]
+    return same_concept and _share_inside(detection["box"], mark["box"]) >= SAME_MARK
+
+
+def _share_inside(box: Sequence[int], other: Sequence[int]) -> float:
+    across = min(box[2], other[2]) - max(box[0], other[0])
+    down = min(box[3], other[3]) - max(box[1], other[1])
+    return max(across, 0) * max(down, 0) / ((box[2] - box[0]) * (box[3] - box[1]))
 
 
 def label(

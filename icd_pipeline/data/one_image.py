@@ -10,6 +10,7 @@ from PIL import Image
 from icd_pipeline.core import images
 from icd_pipeline.core.captions import label
 from icd_pipeline.core.geometry import Size
+from icd_pipeline.data.jobs.detector_runs import plain_steps
 from icd_pipeline.data.jobs.stages import Stages
 from icd_pipeline.detectors import Detector
 from icd_pipeline.errors import BadSample, IcdError
@@ -41,7 +42,8 @@ def annotate_image(
     captions = loaded.captions.model_copy(update={"labels": "detections"})
     detectors = list(map(_cached, loaded.detectors))
     loaded = loaded.model_copy(update={"detectors": detectors, "captions": captions})
-    ((row, _),) = Stages(loaded, "annotate").process([Sample("", "", caption, _encoded(image))])
+    stages = Stages(loaded, "annotate", plain_steps(loaded))
+    row = stages.process([Sample("", "", caption, _encoded(image))])[0].row
     if row["status"] != SUCCESS:
         raise IcdError(f"cannot read the image: {row['error_message']}")
     return Annotation(

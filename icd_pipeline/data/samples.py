@@ -54,4 +54,6 @@ def _sample(row: Row, image: bytes, built: bool) -> Sample:
         held_out=row["split"] == TEST,
         injected=row["injected"],
         detections=row["detections"],
+        reviewed=row["reviewed"],
+        source_checksum=row["source_checksum"],
     )

@@ -59,11 +59,13 @@ def write_corrected(
     *,
     captions: CaptionSettings | None = None,
     executor: ExecutorOptions | None = None,
+    replace: bool = False,
 ) -> CaptionSummary:
     """Write `dataset` to `out` with the `reviews`, which go by key, in either split.
 
     A review also holds for the other rows of the same image, unless they have their own. All are
-    checked before anything is written. `captions` defaults to the dataset's settings.
+    checked before anything is written. `captions` defaults to the dataset's settings. Other reviews
+    in `out` are refused; with `replace`, they give way, and only shards that differ are written.
     """
     splits, folder = [Dataset(dataset, split) for split in (TRAIN, TEST)], as_path(out)
     old = splits[0]
@@ -77,17 +79,21 @@ def write_corrected(
         before = shown_labels(row, review.all_concepts(), captions)
         corrected += before != review.label_set()
         emptied += bool(before and not review.labels)
-        boxes[shard_of(row["key"])][row["key"]] = _reviewed(row, review, captions)
+        boxes[shard_of(row["key"])][row["key"]] = reviewed_boxes(row, review, captions)
         by_image.setdefault(row["checksum"] or "", review)
     if unknown := reviews.keys() - {key for shard in boxes.values() for key in shard}:
         raise IcdError(f"the dataset has no sample {min(unknown)}")
     for row in rows_where(splits, "checksum", by_image):
         if row["key"] not in reviews:
             review = by_image[row["checksum"] or ""]
-            boxes[shard_of(row["key"])][row["key"]] = _reviewed(row, review, captions)
+            boxes[shard_of(row["key"])][row["key"]] = reviewed_boxes(row, review, captions)
     fingerprints = {CORRECTIONS: checksum(to_json(boxes))} if boxes else {}
+    if replace:
+        fingerprints = {CORRECTIONS: "a review"}
     job = CaptionJob(old, folder, captions)
-    summary = run_rewrite(job, old.manifest, fingerprints, executor or ExecutorOptions(), boxes)
+    summary = run_rewrite(
+        job, old.manifest, fingerprints, executor or ExecutorOptions(), boxes, replace
+    )
     return CaptionSummary(
         **dict(summary), reviewed=len(reviews), corrected=corrected, emptied=emptied
     )
@@ -114,11 +120,11 @@ def shown_labels(row: Row, concepts: Collection[str], captions: CaptionSettings)
     return {(label["concept"], tuple(label["box"])) for label in shown}
 
 
-def _reviewed(row: Row, review: Review, captions: CaptionSettings) -> Boxes:
-    """Each box that stands becomes the person's own, so that no threshold undoes the review.
+def reviewed_boxes(row: Row, review: Review, captions: CaptionSettings) -> Boxes:
+    """The row's boxes after the review.
 
-    An injected mark that stands stays what it is. One that does not must go, or it would stay in
-    the prompt.
+    Each that stands becomes the person's own, so that no threshold undoes the review. An injected
+    mark that stands stays what it is. One that does not must go, or it would stay in the prompt.
     """
     concepts, labels = review.all_concepts(), review.label_set()
     if len(labels) > MAX_DETECTIONS:

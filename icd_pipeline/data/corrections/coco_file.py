@@ -22,7 +22,19 @@ class CocoImage(_Entry):
     file_name: str
     width: float | None = None
     height: float | None = None
-    checksum: str | None = None  # ours, if the tool kept it
+    # Ours, if the tool kept them.
+    checksum: str | None = None
+    source_key: str | None = None
+    extra: Any = None
+
+    def names(self) -> list[str]:
+        """Roboflow gives the file a new name, and keeps the old one as `extra.name`."""
+        original = self.extra.get("name") if isinstance(self.extra, Mapping) else None
+        return [original, self.file_name] if isinstance(original, str) else [self.file_name]
+
+    def never_opened(self) -> bool:
+        """Label Studio gives a null size to a task that nobody has opened."""
+        return "width" in self.model_fields_set and self.width is None
 
 
 class _Category(_Entry):
@@ -58,7 +70,12 @@ class LabelledImage(NamedTuple):
     boxes: list[tuple[str, Box]]  # each with its category's name
 
 
-def read_coco(path: Path) -> list[LabelledImage]:
+class LabelFile(NamedTuple):
+    images: list[LabelledImage]
+    categories: list[str]
+
+
+def read_coco(path: Path) -> LabelFile:
     """Every image that the file lists, with its boxes as (x0, y0, x1, y1); it may have none."""
     where = redact(str(path))
     if not path.is_file():
@@ -83,4 +100,4 @@ def read_coco(path: Path) -> list[LabelledImage]:
                 "and does not list them both"
             )
         reviewed[image_id].boxes.append((names[category_id], annotation.box()))
-    return list(reviewed.values())
+    return LabelFile(list(reviewed.values()), list(names.values()))

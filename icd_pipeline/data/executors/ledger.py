@@ -1,17 +1,18 @@
 """Keep track of a dataset's shards: which are done, which are due, and what each is numbered."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from icd_pipeline.data.executors.resume import drop_damaged, resume_manifest, survey
+from icd_pipeline.data.executors.resume import drop_damaged, resume_manifest, shard_files, survey
 from icd_pipeline.data.executors.tasks import Task, changed_source
 from icd_pipeline.data.shards.card import write_card
 from icd_pipeline.data.shards.counts import Counts, add_up
 from icd_pipeline.data.shards.croissant import write_croissant
 from icd_pipeline.data.shards.manifest import Manifest, Shard
+from icd_pipeline.data.shards.sidecar import sidecar_name
 from icd_pipeline.data.sources.entries import printable
 from icd_pipeline.data.sources.pieces import Piece
 from icd_pipeline.errors import BadFile, IcdError
@@ -37,9 +38,15 @@ class Partition:
 
 
 class Ledger:
-    def __init__(self, out: Path, wanted: Manifest, partition: Partition) -> None:
-        self.out, self.partition = out, partition
+    """With `follow`, shards whose source has changed or gone are made again or dropped."""
+
+    def __init__(
+        self, out: Path, wanted: Manifest, partition: Partition, follow: bool = False
+    ) -> None:
+        self.out, self.partition, self._follow = out, partition, follow
         self.manifest = resume_manifest(out, wanted, alone=partition.world_size == 1)
+        if self.manifest.split_by_name is None and self.manifest.next_shard:
+            self.manifest.split_by_name = self.manifest.next_shard
         drop_damaged(out)
         known, self.finished = survey(out, self.manifest)
         self.known = {(shard.source, shard.part): shard for shard in known.values()}
@@ -52,11 +59,22 @@ class Ledger:
 
     def require(self, files: Collection[str]) -> None:
         """Refuse a source that lacks a file from which a shard was made."""
-        if gone := sorted({source for source, _ in self.known} - set(map(printable, files))):
+        gone = sorted({source for source, _ in self.known} - set(map(printable, files)))
+        if gone and not self._follow:
             raise IcdError(
                 f"{self.out} holds another source's work: shards of {gone[0]}, which this "
                 "source does not have. Give a new OUT."
             )
+
+    def drop(self, outdated: Callable[[Shard], bool]) -> None:
+        """Have these shards made again."""
+        if numbers := [number for number, shard in self.finished.items() if outdated(shard)]:
+            for number in numbers:
+                del self.finished[number]
+            self.known = {(shard.source, shard.part): shard for shard in self.finished.values()}
+            self._save()
+            for number in numbers:
+                (self.out / sidecar_name(number)).unlink()
 
     def tasks(self, pieces: Iterable[Piece | BadFile]) -> Iterator[Task]:
         """The pieces that this rank still has to make or compare, each with its number."""
@@ -79,7 +97,9 @@ class Ledger:
             if existing and piece.version and existing.version == piece.version:
                 self.shards_kept += 1
             else:
-                yield Task(number, piece, existing)
+                boundary = self.manifest.split_by_name
+                by_name = boundary is None or number < boundary
+                yield Task(number, piece, existing, self._follow, by_name)
 
     def record(self, task: Task, outcome: Shard | BadFile) -> None:
         if isinstance(outcome, BadFile):
@@ -87,8 +107,9 @@ class Ledger:
             return
         outcome.version = task.piece.version
         self.finished[task.number] = outcome
-        self.shards_kept += task.existing is not None
-        self.shards_made += task.existing is None
+        kept = task.existing is not None and task.existing.content == outcome.content
+        self.shards_kept += kept
+        self.shards_made += not kept
         if time.monotonic() - self._saved_at > _SAVE_EVERY:
             self.save_progress()
 
@@ -99,10 +120,10 @@ class Ledger:
     def counts(self) -> Counts:
         return add_up((shard.tally for shard in self.finished.values()), self.manifest.concepts)
 
-    def finish(self) -> bool:
-        """Write the manifest and the card if every shard is there, and say whether it is."""
+    def gather(self) -> bool:
+        """Take in the other ranks' shards, and say whether every shard of the plan is there."""
         for shard in self.known.values():
-            if shard.number not in self._versions:
+            if shard.number not in self._versions and not self._follow:
                 raise changed_source(shard)
         if self.partition.world_size > 1:
             self.finished = survey(self.out, self.manifest)[1] | self.finished
@@ -110,22 +131,48 @@ class Ledger:
                 return False
             for number, version in self._versions.items():  # each was compared by its own rank
                 self.finished[number].version = self.finished[number].version or version
-        self._save(complete=bool(self.counts().samples))
-        remove_partial_files(self.out)
-        remove_partial_files(self.out / TEST)
+        self.finished = {number: self.finished[number] for number in sorted(self._versions)}
+        self.manifest.shards = list(self.finished.values())
         return True
 
-    def _save(self, complete: bool = False) -> None:
+    def finish(self) -> None:
+        """After `gather`, write the manifest and the card."""
+        if self.counts().samples:
+            complete_manifest(self.out, self.manifest)
+        else:
+            self._save()
+        if self._follow:
+            remove_stray_shards(self.out, self.manifest)
+        remove_partial_files(self.out)
+        remove_partial_files(self.out / TEST)
+
+    def _save(self) -> None:
         manifest = self.manifest
         # A shard that is being made again stays listed, so that it keeps its number.
         shards = {shard.number: shard for shard in self.known.values()} | self.finished
         manifest.shards = [shards[number] for number in sorted(shards)]
-        manifest.counts, manifest.complete, manifest.fingerprint = self.counts(), complete, ""
-        if complete:
-            manifest.next_shard = max(shards) + 1
-            files = [file for shard in manifest.shards for file in shard.files.values()]
-            manifest.fingerprint = checksum("".join(file.checksum for file in files).encode())
-            write_card(self.out, manifest)
-            write_croissant(self.out, manifest)
+        manifest.counts, manifest.complete, manifest.fingerprint = self.counts(), False, ""
         manifest.save(self.out)
         self._saved_at = time.monotonic()
+
+
+def complete_manifest(out: Path, manifest: Manifest) -> None:
+    """Add up the shards, and write the card, the Croissant file and last the manifest."""
+    shards = manifest.shards
+    manifest.counts = add_up((shard.tally for shard in shards), manifest.concepts)
+    manifest.next_shard = max(manifest.next_shard, shards[-1].number + 1)
+    if manifest.split_by_name is None:
+        manifest.split_by_name = manifest.next_shard
+    files = [file for shard in shards for file in shard.files.values()]
+    manifest.fingerprint = checksum("".join(file.checksum for file in files).encode())
+    manifest.complete = True
+    write_card(out, manifest)
+    write_croissant(out, manifest)
+    manifest.save(out)
+
+
+def remove_stray_shards(out: Path, manifest: Manifest) -> None:
+    """Remove the files of shards, and of their splits, that the source no longer fills."""
+    listed = {name for shard in manifest.shards for name in shard.files}
+    for name in shard_files(out).keys() - listed:
+        (out / name).unlink(missing_ok=True)

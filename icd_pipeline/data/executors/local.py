@@ -7,15 +7,13 @@ from icd_pipeline.data.executors.child import Child, Died, tick
 from icd_pipeline.data.executors.dispatch import Worker
 from icd_pipeline.data.executors.tasks import Job, Task
 from icd_pipeline.data.shards.manifest import Shard
-from icd_pipeline.system.devices import visible_gpus
-
-_PROCESSES_A_GPU = 16
+from icd_pipeline.system.devices import PROCESSES_A_GPU, visible_gpus
 
 
 def fitting_gpus(cores: int) -> int:
     """How many processes to start unasked: each takes a share of a GPU's memory for itself."""
     gpus = visible_gpus()
-    return min(cores, _PROCESSES_A_GPU * len(gpus)) if gpus else cores
+    return min(cores, PROCESSES_A_GPU * len(gpus)) if gpus else cores
 
 
 def start_processes(job: Job, count: int) -> list["ProcessWorker"]:

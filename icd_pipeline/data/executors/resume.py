@@ -1,6 +1,7 @@
 """Whether OUT holds this run's work, and which of its shards are finished."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,8 +10,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from icd_pipeline.data.shards.additions import line_marks
+from icd_pipeline.data.shards.card import card_text
 from icd_pipeline.data.shards.counts import add_up
-from icd_pipeline.data.shards.manifest import MANIFEST, Manifest, Shard, StoredFile, read_manifest
+from icd_pipeline.data.shards.manifest import (
+    BEFORE,
+    CORRECTIONS,
+    MANIFEST,
+    Kind,
+    Manifest,
+    Shard,
+    StoredFile,
+    read_manifest,
+)
 from icd_pipeline.data.shards.sidecar import FOOTER_KEY, SHARD_FILE, sidecar_name
 from icd_pipeline.errors import IcdError
 from icd_pipeline.records import TEST, checksum
@@ -23,20 +35,28 @@ DAMAGED = "damaged.json"  # the numbers of the shards that `icd verify` found ba
 LATER_SECTIONS = ("train", "generate", "fit")
 
 
+# An annotation leaves its images as they are.
+_RENDERING = ("size", "resize", "jpeg_quality")
+
+
 def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
     """The manifest to go on from; other work in OUT is refused. `alone`: no other rank writes."""
+    wanted = wanted.public()
     if not (out / MANIFEST).exists():
         wanted.save(out)
     if (stored := read_manifest(out)) is None:
         raise IcdError(
             f"{redact(str(out))} already holds other files, such as {MANIFEST}; give a new OUT"
         )
+    if stored.complete and not stored.card:
+        stored.card = line_marks(card_text(stored))
+    stored = stored.public()
     # Marks are drawn in the recipe's order, which comparing two mappings does not see.
     same_order = list(stored.recipe.get("inject", ())) == list(wanted.recipe.get("inject", ()))
     if same_order and not differences(_identity(stored), _identity(wanted)):
         later = {name: wanted.recipe[name] for name in LATER_SECTIONS if name in wanted.recipe}
-        recipe = _shaping(stored) | later
-        return stored.model_copy(update={"source": wanted.source, "recipe": recipe})
+        update = {"source": wanted.source, "recipe": stored.recipe | later, "runs": wanted.runs}
+        return stored.model_copy(update=update)
     _, finished = survey(out, stored)
     counts = add_up(shard.tally for shard in finished.values())
     if counts.samples or stored.counts.samples or not alone:
@@ -50,24 +70,33 @@ def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
     return wanted
 
 
-def _shaping(manifest: Manifest) -> dict[str, Any]:
-    return {name: value for name, value in manifest.recipe.items() if name not in LATER_SECTIONS}
+def shaping(kind: Kind, recipe: dict[str, Any], free: Collection[str] = ()) -> dict[str, Any]:
+    """The fields of a stored recipe that decide what its shards hold, less the `free` ones."""
+    ignored = {*LATER_SECTIONS, *free, *(_RENDERING if kind == "annotate" else ())}
+    return {name: value for name, value in recipe.items() if name not in ignored}
 
 
 def _identity(manifest: Manifest) -> dict[str, Any]:
+    root, fingerprints = manifest.source.root, dict(manifest.fingerprints)
+    if BEFORE not in fingerprints:  # then they are the source's, and an older run did not note them
+        fingerprints.pop(CORRECTIONS, None)
     return {
         "the command": manifest.kind,
-        "the source": manifest.source.root,
-        **_shaping(manifest),
+        "the source": str(Path(root).resolve()) if Path(root).is_absolute() else root,
+        **shaping(manifest.kind, manifest.recipe),
         "the version of": manifest.detectors,
-        "the content of": manifest.fingerprints,
+        "the content of": fingerprints,
     }
+
+
+def damaged_shards(out: Path) -> list[int]:
+    return json.loads((out / DAMAGED).read_bytes()) if (out / DAMAGED).is_file() else []
 
 
 def drop_damaged(out: Path) -> None:
     """Without its sidecar a shard counts as unfinished, and is made again."""
     with suppress(FileNotFoundError):
-        for number in json.loads((out / DAMAGED).read_bytes()):
+        for number in damaged_shards(out):
             (out / sidecar_name(number)).unlink(missing_ok=True)
         (out / DAMAGED).unlink()
 

@@ -11,9 +11,9 @@ from icd_pipeline.core.geometry import ceil_div
 from icd_pipeline.data.executors import local
 from icd_pipeline.data.executors.dispatch import Worker, dispatch
 from icd_pipeline.data.executors.ledger import Ledger, Partition
-from icd_pipeline.data.executors.summary import DatasetSummary
+from icd_pipeline.data.executors.summary import IMAGE_NOTES, Changes, DatasetSummary
 from icd_pipeline.data.executors.tasks import Job, Task
-from icd_pipeline.data.shards.manifest import MANIFEST, Manifest
+from icd_pipeline.data.shards.manifest import MANIFEST, Manifest, Shard
 from icd_pipeline.data.sources.pieces import Piece, PieceId
 from icd_pipeline.errors import BadFile, IcdError
 from icd_pipeline.system.output import claim
@@ -43,23 +43,23 @@ class RunSpec:
     pieces: Callable[[Collection[PieceId]], Iterable[Piece | BadFile]]
     light: bool  # runs no model and none of the user's code
     expected_samples: int | None = None
+    follow: bool = False  # see `Ledger`
+    outdated: Callable[[Shard], bool] | None = None  # says which finished shards to make again
+    conclude: Callable[[Manifest], Changes | None] | None = None  # called once all are there
 
 
 def run(spec: RunSpec, out: Path, executor: ExecutorOptions) -> DatasetSummary:
     """Make the shards that OUT lacks, and then its manifest and card."""
     started = time.perf_counter()
     with claim(out, MANIFEST, lock=executor.partition.world_size == 1):
-        ledger = Ledger(out, spec.manifest, executor.partition)
+        ledger = Ledger(out, spec.manifest, executor.partition, spec.follow)
         ledger.require(spec.files)
-        try:
-            done = _work(spec, ledger, executor)
-            if ledger.failures:
-                raise IcdError(_explain(ledger))
-        except BaseException:
-            with suppress(IcdError):  # the disk may be what failed
-                ledger.save_progress()
-            raise
-        complete = ledger.finish()
+        if spec.outdated:
+            ledger.drop(spec.outdated)
+        done, changes = make_shards(spec, ledger, executor), None
+        if complete := ledger.gather():
+            changes = spec.conclude(ledger.manifest) if spec.conclude else None
+            ledger.finish()
     counts = ledger.counts()
     if complete and not counts.samples:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.skipped.items())
@@ -76,11 +76,28 @@ def run(spec: RunSpec, out: Path, executor: ExecutorOptions) -> DatasetSummary:
         shards_kept=ledger.shards_kept,
         processed=done,
         seconds=round(time.perf_counter() - started, 2),
+        changes=changes,
+        **{
+            note: sum(shard.tally.get(note, 0) for shard in ledger.finished.values())
+            for note in IMAGE_NOTES
+        },
     )
 
 
-def _work(spec: RunSpec, ledger: Ledger, executor: ExecutorOptions) -> int:
+def make_shards(spec: RunSpec, ledger: Ledger, executor: ExecutorOptions) -> int:
     """Do the tasks that are due. Returns how many samples went through."""
+    try:
+        done = _work(spec, ledger, executor)
+        if ledger.failures:
+            raise IcdError(_explain(ledger))
+    except BaseException:
+        with suppress(IcdError):  # the disk may be what failed
+            ledger.save_progress()
+        raise
+    return done
+
+
+def _work(spec: RunSpec, ledger: Ledger, executor: ExecutorOptions) -> int:
     done, world_size = 0, executor.partition.world_size
     with ExitStack() as stack:
         tasks = ledger.tasks(spec.pieces(ledger.known))

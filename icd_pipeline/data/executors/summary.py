@@ -1,6 +1,34 @@
 """What `build`, `annotate` and `caption` report at the end."""
 
+from pydantic import BaseModel
+
 from icd_pipeline.data.shards.counts import Counts, percent
+from icd_pipeline.data.shards.set_aside import SET_ASIDE
+
+IMAGE_NOTES = ("cropped", "enlarged", "converted")
+
+
+class Changes(BaseModel):
+    """How an annotation differs from the one before. An edited image is both gone and new."""
+
+    new: int = 0
+    gone: int = 0
+    set_aside: int = 0  # reviewed images among those gone
+    set_aside_names: list[str] = []  # of the first few
+    restored: int = 0  # images that came back, to the reviews that were set aside
+
+    def lines(self) -> list[str]:
+        lines = [f"  images: {self.new:,} new or changed, {self.gone:,} gone or changed"]
+        if self.set_aside:
+            lines.append(
+                f"  corrections set aside in {SET_ASIDE}, as their images have changed or gone: "
+                f"{self.set_aside:,}, such as {', '.join(self.set_aside_names)}"
+            )
+        if self.restored:
+            lines.append(
+                f"  corrections that count again, as their images are back: {self.restored:,}"
+            )
+        return lines
 
 
 class DatasetSummary(Counts):
@@ -10,6 +38,11 @@ class DatasetSummary(Counts):
     shards_kept: int  # finished by an earlier run
     processed: int  # source samples that this run went through
     seconds: float
+    changes: Changes | None = None
+    # What a build did to the source's images.
+    cropped: int = 0
+    enlarged: int = 0
+    converted: int = 0  # to JPEG, though `resize` is none
 
     def __str__(self) -> str:
         held_out = f" ({self.train:,} train, {self.test:,} test)" if self.test else ""
@@ -22,6 +55,13 @@ class DatasetSummary(Counts):
             f"  shards: {self.shards_made:,} made{kept}; {self.seconds:.1f} s{speed}",
             f"  skipped: {skipped or 'none'}",
         ]
+        lines += self.changes.lines() if self.changes else []
+        if self.cropped or self.enlarged:
+            lines.append(
+                f"  {self.cropped:,} images cropped, {self.enlarged:,} enlarged (see resize)"
+            )
+        if self.converted:
+            lines.append(f"  {self.converted:,} images encoded again, as shards hold upright JPEGs")
         if self.uncaptioned:
             lines.append(f"  {self.uncaptioned:,} without a caption (see source.caption_column)")
         for concept, counts in self.concepts.items():

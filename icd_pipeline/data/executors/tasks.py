@@ -19,6 +19,8 @@ class Task:
     number: int
     piece: Piece
     existing: Shard | None = None  # if it is done already, and only its source is to be compared
+    follow: bool = False  # if the source has changed, the shard is made again and not refused
+    split_by_name: bool = False
     threads: int = 1
     deaths: int = 0  # workers that died on it
 

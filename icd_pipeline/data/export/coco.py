@@ -8,12 +8,14 @@ from typing import Any, cast
 from pydantic_core import to_json
 
 from icd_pipeline.data.corrections.exported import exported_boxes
+from icd_pipeline.data.corrections.matching import exported_stem
 from icd_pipeline.data.export.samples import Export
 from icd_pipeline.data.shards.card import title
+from icd_pipeline.data.shards.privacy import public_name
 from icd_pipeline.records import Detection, Mark
 from icd_pipeline.system.storage import writing
 
-_IMAGE_FIELDS = ("width", "height", "source", "source_key", "caption", "checksum")
+_IMAGE_FIELDS = ("key", "width", "height", "caption", "checksum")
 
 
 def write_coco(export: Export) -> None:
@@ -25,10 +27,14 @@ def write_coco(export: Export) -> None:
             file.write(b'{"images": [')
             # One item a line, with a comma before all but a list's first.
             image_gaps, box_gaps = (chain([b"\n"], repeat(b",\n")) for _ in range(2))
-            for row, name in export.copy_images(split, f"images/{split.split}"):
+            for row, name in export.copy_images(split, f"images/{split.split}", stem=exported_stem):
                 image_id = next(image_ids)
                 fields = {field: cast(Any, row)[field] for field in _IMAGE_FIELDS}
                 image = {"id": image_id, "file_name": name, **fields}
+                image |= {
+                    "source": public_name(row["source"]),
+                    "source_key": public_name(row["source_key"]),
+                }
                 file.write(next(image_gaps) + to_json(image))
                 for label in exported_boxes(row, export.recipe.captions):
                     ids = {"id": next(box_ids), "image_id": image_id}

@@ -10,7 +10,7 @@ from icd_pipeline.data.sources.listing import list_source
 from icd_pipeline.data.sources.readers.hub import PREFIX
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.output import claim
-from icd_pipeline.system.storage import is_url, refuse_inside
+from icd_pipeline.system.storage import as_path, is_url, refuse_inside
 
 _UNFINISHED = ".unfinished-export"
 
@@ -19,8 +19,8 @@ def refuse_inside_inputs(out: Path, dataset: Dataset) -> None:
     """Stop if `out` lies inside the dataset, or inside the source that it was made from."""
     refuse_inside(out, dataset.path)
     origin = dataset.manifest.source
-    folders = []
-    if origin.location and str(out).startswith(origin.root.removeprefix(PREFIX)):
+    folders = list(filter(origin.is_folder, (out, *out.parents)))
+    if origin.location and str(out).startswith(str(as_path(origin.root.removeprefix(PREFIX)))):
         with suppress(IcdError):  # a built dataset's source may be gone
             listing = list_source(origin.location.removeprefix(PREFIX))
             folders = [listing.root / name for name in listing.folders]

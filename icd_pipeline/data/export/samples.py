@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 
 from tqdm import tqdm
@@ -40,7 +41,11 @@ class Export:
             file.write(data)
 
     def copy_images(
-        self, split: Dataset, folder: str, write_extras: _RowWriter | None = None
+        self,
+        split: Dataset,
+        folder: str,
+        write_extras: _RowWriter | None = None,
+        stem: Callable[[Row], str] = itemgetter("key"),
     ) -> Iterator[tuple[Row, str]]:
         """Yield each row with its copy's file name. `write_extras` writes a row's other files."""
         built = split.manifest.kind == "build"
@@ -50,7 +55,7 @@ class Export:
                 image, suffix = (data, "jpg") if built else convert_if_needed(data)
             except BadSample as error:
                 raise IcdError(f"cannot convert {row['source_key']}: {error}") from error
-            name = f"{row['key']}.{suffix}"
+            name = f"{stem(row)}.{suffix}"
             self.write(f"{folder}/{name}", image)
             if write_extras:
                 write_extras(row)

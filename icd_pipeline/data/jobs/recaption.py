@@ -12,7 +12,8 @@ from icd_pipeline.data.jobs.from_dataset import RewriteJob
 from icd_pipeline.data.shards.counts import ShardCounter, count_row
 from icd_pipeline.data.shards.dataset import read_image, read_sidecar
 from icd_pipeline.data.shards.manifest import Shard
-from icd_pipeline.data.shards.sidecar import SCHEMA, tar_name
+from icd_pipeline.data.shards.privacy import make_public
+from icd_pipeline.data.shards.sidecar import SCHEMA
 from icd_pipeline.data.shards.writer import ShardWriter
 from icd_pipeline.data.sources.entries import SpanReader
 from icd_pipeline.records import SUCCESS, Detection, Mark, Row
@@ -38,7 +39,7 @@ class CaptionJob(RewriteJob):
                 names = tuple(Boxes.__annotations__)
                 rows = table.select(["key", *names]).to_pylist()
                 table = _replace(table, [extra.get(row["key"], row) for row in rows], names)
-            if tar_name(old.number, split) in old.files:
+            if self.built:
                 self._with_images(table, writer, tally)
             else:
                 writer.add_table(self._columns_alone(table, tally), split)
@@ -52,6 +53,7 @@ class CaptionJob(RewriteJob):
             for batch in table.to_batches(1024):
                 for row in batch.to_pylist():
                     self._caption(row, tally)
+                    make_public(row)  # the first release did not
                     writer.add(row, read_image(reader, row) if row["status"] == SUCCESS else None)
 
     def _columns_alone(self, table: pa.Table, tally: ShardCounter) -> pa.Table:

@@ -20,7 +20,7 @@ from icd_pipeline.data.shards.card import CARD
 from icd_pipeline.data.shards.counts import add_up
 from icd_pipeline.data.shards.dataset import Dataset, read_sidecar
 from icd_pipeline.data.shards.manifest import Shard
-from icd_pipeline.data.shards.sidecar import sidecar_name, tar_name
+from icd_pipeline.data.shards.sidecar import LATER_COLUMNS, sidecar_name, tar_name
 from icd_pipeline.data.sources.entries import SpanReader
 from icd_pipeline.data.sources.pieces import Piece
 from icd_pipeline.data.sources.readers.tars import TarReader
@@ -127,7 +127,8 @@ class CheckJob:
                         for part in (entry.image, entry.caption, entry.json)
                     )
                     size = images.decode(image, at_least=1)[1]
-                    in_tar = {"reviewed": row["reviewed"]} | from_json(fields)  # older tars lack it
+                    later = {name: value for name, value in row.items() if name in LATER_COLUMNS}
+                    in_tar = later | from_json(fields)
                     alike = (prompt, in_tar) == (row["prompt"].encode(), row)
                 except (BadSample, ValueError) as error:
                     raise BadFile(f"{tar}: {row['key']} cannot be read: {error}") from None

@@ -1,16 +1,16 @@
 """The data card: what was measured, under front matter that `datasets` loads the folder by."""
 
-import os
-import posixpath
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import yaml
 
 from icd_pipeline.core.captions import CaptionSettings
+from icd_pipeline.data.shards.additions import line_marks, with_additions
 from icd_pipeline.data.shards.counts import Counts, percent
 from icd_pipeline.data.shards.manifest import CORRECTIONS, Manifest
+from icd_pipeline.data.shards.privacy import public_recipe as public_recipe
 from icd_pipeline.data.shards.sidecar import SCHEMA
 from icd_pipeline.records import TEST, TRAIN
 from icd_pipeline.system import markdown
@@ -23,6 +23,18 @@ _DTYPES = {pa.float64(): "float64"}  # where `datasets` names a type otherwise t
 
 
 def write_card(folder: Path, manifest: Manifest) -> None:
+    """Write the card, with what its publisher has added, and note our own lines in `manifest`."""
+    text = card_text(manifest)
+    if (folder / CARD).is_file():
+        edited = (folder / CARD).read_bytes().decode(errors="replace")
+        if line_marks(text) != manifest.card:
+            write_text(folder / CARD, with_additions(text, edited, manifest.card))
+    else:
+        write_text(folder / CARD, text)
+    manifest.card = line_marks(text)
+
+
+def card_text(manifest: Manifest) -> str:
     counts, recipe = manifest.counts, manifest.recipe
     captions = CaptionSettings.model_validate(recipe["captions"])
     built = manifest.kind == "build"
@@ -34,7 +46,7 @@ def write_card(folder: Path, manifest: Manifest) -> None:
     recipe_text = yaml.safe_dump(
         public_recipe(recipe), sort_keys=False, default_flow_style=None, allow_unicode=True
     )
-    text = markdown.fill(
+    return markdown.fill(
         "dataset.md",
         front_matter=yaml.safe_dump(_front_matter(manifest), sort_keys=False).rstrip(),
         title=plain(title(manifest)),
@@ -55,7 +67,6 @@ def write_card(folder: Path, manifest: Manifest) -> None:
         recipe=markdown.fenced(recipe_text, "yaml"),
         fingerprint=manifest.fingerprint,
     )
-    write_text(folder / CARD, text)
 
 
 def _concept_table(counts: Counts, captions: CaptionSettings) -> str:
@@ -84,20 +95,7 @@ def title(manifest: Manifest) -> str:
 
 
 def source_name(manifest: Manifest) -> str:
-    """The source's last name alone: the rest would tell where its owner keeps things."""
-    location = manifest.source.location
-    if location.startswith("hf:") and not location.startswith("hf:/"):
-        return location
-    return posixpath.basename(location.replace(os.sep, "/").rstrip("/")) or "a dataset"
-
-
-def public_recipe(node: Any) -> Any:
-    """The recipe with every absolute path cut to its last name."""
-    if isinstance(node, dict):
-        return {key: public_recipe(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return [public_recipe(value) for value in node]
-    return PurePath(node).name if isinstance(node, str) and PurePath(node).is_absolute() else node
+    return manifest.source.name() or "a dataset"
 
 
 def _label_sources(manifest: Manifest, captions: CaptionSettings) -> str:

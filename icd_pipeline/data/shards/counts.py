@@ -49,6 +49,8 @@ def count_row(
         tally[f"skipped/{row['status']}"] += 1
         return
     tally[f"samples/{row['split']}"] += 1
+    if row["reviewed"]:
+        tally["reviewed"] += 1
     if not row["caption"].strip():
         tally["uncaptioned"] += 1
     for cells in row["cells"]:
@@ -57,7 +59,8 @@ def count_row(
         tally[f"injected/{concept}"] += 1
     if row["split"] == TRAIN:
         for detector, concept in scored:
-            _count_agreement(tally, row, settings, detector, concept)
+            if concept not in row["reviewed"]:  # or the boxes are a person's
+                _count_agreement(tally, row, settings, detector, concept)
 
 
 def _count_agreement(

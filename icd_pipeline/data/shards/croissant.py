@@ -1,6 +1,7 @@
 """croissant.json: the sidecars and tars, described for MLCommons' tools and for catalogues."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ import pyarrow as pa
 from icd_pipeline.data.shards.card import title
 from icd_pipeline.data.shards.manifest import Manifest
 from icd_pipeline.data.shards.sidecar import SCHEMA
+from icd_pipeline.errors import IcdError
 from icd_pipeline.records import TEST, TRAIN
-from icd_pipeline.system.storage import write_text
+from icd_pipeline.system.storage import redact, write_text
 
 CROISSANT = "croissant.json"
 
+_FOLLOWS_THE_DATA = ("identifier", "distribution", "recordSet")
+_OUR_DESCRIPTION = re.compile(r"[\d,]+ .* keep the terms of their source\.")
 _TERMS = (
     *("citeAs", "column", "equivalentProperty", "extract", "field", "fileObject", "fileProperty"),
     *("fileSet", "format", "includes", "isLiveDataset", "jsonPath", "key", "md5", "parentField"),
@@ -44,6 +48,7 @@ _MEANINGS = {
     "injected": "The marks that were drawn into the image.",
     "reviewed": "The concepts whose labels a person has settled.",
     "cells": "The grid cells that the prompt names, numbered row by row.",
+    "source_checksum": "Shared by all images that were built from one source image.",
     "metadata": "The source sample's other fields, as JSON text.",
 }
 
@@ -67,7 +72,25 @@ def write_croissant(folder: Path, manifest: Manifest) -> None:
         "distribution": [files for split in splits for files in _file_sets(split, built)],
         "recordSet": list(map(_record_set, splits)),
     }
-    write_text(folder / CROISSANT, json.dumps(description, indent=2, ensure_ascii=False) + "\n")
+    edited = _read(folder / CROISSANT)
+    added = {name: value for name, value in edited.items() if name not in _FOLLOWS_THE_DATA}
+    if _OUR_DESCRIPTION.fullmatch(str(added.get("description"))):
+        del added["description"]
+    if edited.get("identifier") != manifest.fingerprint:
+        text = json.dumps(description | added, indent=2, ensure_ascii=False)
+        write_text(folder / CROISSANT, text + "\n")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """The description as its publisher may have edited it, with a licence for one."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError) as error:
+        raise IcdError(
+            f"{redact(str(path))} is not valid JSON ({error}); mend or remove it"
+        ) from None
 
 
 def _file_sets(split: str, built: bool) -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 """manifest.json: what a dataset was made from, and what it holds. It carries no time."""
 
+import os
+import posixpath
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
@@ -8,14 +10,19 @@ from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
 from icd_pipeline.data.shards.counts import Counts
+from icd_pipeline.data.shards.privacy import public_recipe
 from icd_pipeline.data.shards.sidecar import sidecar_name
 from icd_pipeline.errors import IcdError
-from icd_pipeline.records import TEST, TRAIN
+from icd_pipeline.records import TEST, TRAIN, checksum
 from icd_pipeline.system.storage import redact, write_text
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-CORRECTIONS = "the corrected labels"  # among the fingerprints, if labels came back from a tool
+# Among the fingerprints:
+CORRECTIONS = "the corrected labels"  # if a person has reviewed any
+BEFORE = "the dataset before"  # if it was made from another
+UPDATED = "the dataset before its last update"  # if `icd annotate` has changed it in place
+_HIDDEN = "checksum:"
 Kind = Literal["build", "annotate"]
 
 
@@ -30,6 +37,8 @@ class Shard(BaseModel):
     part: int | None  # which part of it, if the file was cut
     content: str  # checksum of the samples that were read
     version: str = ""  # the source file's size and time, which spare reading it again
+    reviews: str = ""  # checksum of the reviews that were put into it
+    next_index: int | None = None  # for a new key, if that is not the count of its rows
     files: dict[str, StoredFile]
     tally: dict[str, int]
 
@@ -46,6 +55,36 @@ class Origin(BaseModel):
     location: str  # SOURCE as it can be given again; empty for a dataset held in memory
     root: str  # what the sidecars' `source` is relative to
 
+    def public(self) -> "Origin":
+        """Its last name, and a checksum by which a resumed run still knows the source."""
+        if self.root.startswith(_HIDDEN):
+            return self
+        root = self.root
+        if Path(root).is_absolute():
+            root = str(Path(root).resolve())
+        return Origin(location=self.name(), root=_HIDDEN + checksum(os.fsencode(root)))
+
+    def is_folder(self, folder: Path) -> bool:
+        """Whether SOURCE was this folder. It holds for a public origin too."""
+        return self.public() == Origin(location=str(folder), root=str(folder)).public()
+
+    def name(self) -> str:
+        """The source's last name alone: the rest would tell where its owner keeps things."""
+        if self.location.startswith("hf:") and not self.location.startswith("hf:/"):
+            return self.location
+        return posixpath.basename(self.location.replace(os.sep, "/").rstrip("/"))
+
+
+class DetectorRun(BaseModel):
+    """A detector that the dataset's images have been through."""
+
+    label: str  # the `detector` of its detections
+    settings: dict[str, Any]  # its entry in the recipe
+    weights: str  # their checksum
+    floor: float
+    concepts: list[str]
+    partial: bool = False  # images that came later may not have been
+
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
@@ -57,11 +96,27 @@ class Manifest(BaseModel):
     recipe: dict[str, Any]
     concepts: list[str]
     detectors: dict[str, dict[str, str]]  # each one's packages and their versions
+    runs: list[DetectorRun] | None = None
     fingerprints: dict[str, str]  # of the weights and stamps that the recipe names
     fingerprint: str = ""  # of the finished dataset
     counts: Counts = Counts()
     next_shard: int = 0
+    # The first release split by name, and the shards below this number still do; None for all.
+    split_by_name: int | None = None
+    card: str = ""  # a checksum of each line that we wrote, so that the publisher's are known
     shards: list[Shard] = []
+
+    def public(self) -> "Manifest":
+        """A built dataset needs none of its maker's folders. An annotation finds images by them."""
+        if self.kind != "build":
+            return self
+        runs = self.runs and [
+            run.model_copy(update={"settings": public_recipe(run.settings)}) for run in self.runs
+        ]
+        recipe = public_recipe(self.recipe) | {"captions": self.recipe["captions"]}
+        return self.model_copy(
+            update={"source": self.source.public(), "recipe": recipe, "runs": runs}
+        )
 
     def save(self, folder: Path) -> None:
         # One shard a line keeps a manifest of 50,000 shards small, and still readable.

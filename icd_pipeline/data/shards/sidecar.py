@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from icd_pipeline.core.captions import CORRECTED
-from icd_pipeline.records import TRAIN, Detection, Row
+from icd_pipeline.records import LEFT_OUT, TRAIN, Detection, Row
 
 _BOX = pa.list_(pa.int32())
 _DETECTION = {"concept": pa.string(), "detector": pa.string(), "confidence": pa.float64()}
@@ -32,23 +32,30 @@ SCHEMA = pa.schema(
         "offset": pa.int64(),
         "length": pa.int64(),
         "checksum": pa.string(),
+        "source_checksum": pa.string(),
     }
 )
+LATER_COLUMNS = ("reviewed", "source_checksum")
 # The key under which a shard's main sidecar describes the shard, in its parquet footer.
 FOOTER_KEY = "icd.shard"
 SHARD_FILE = re.compile(r"(test/)?(\d{5,})\.(tar|parquet)")
 
 
 def read_columns(file: BinaryIO, columns: Sequence[str] | None = None) -> pa.Table:
-    """A sidecar's columns, in today's schema. The first release did not store `reviewed`."""
+    """A sidecar's columns, in today's schema. The first release lacked two of them."""
     parquet = pq.ParquetFile(file, pre_buffer=False)
     wanted = list(SCHEMA.names if columns is None else columns)
-    if "reviewed" not in wanted or "reviewed" in parquet.schema_arrow.names:
+    missing = set(wanted).intersection(LATER_COLUMNS).difference(parquet.schema_arrow.names)
+    if not missing:
         return parquet.read(wanted, use_threads=False)
-    table = parquet.read(list({*wanted, "detections"} - {"reviewed"}), use_threads=False)
-    reviewed = map(corrected_concepts, table["detections"].to_pylist())
-    column = pa.array(reviewed, SCHEMA.field("reviewed").type)
-    return table.append_column("reviewed", column).select(wanted)
+    needed = "detections" if "reviewed" in missing else "key"
+    table = parquet.read(list({*wanted, needed} - missing), use_threads=False)
+    if "reviewed" in missing:
+        reviewed = map(corrected_concepts, table["detections"].to_pylist())
+        table = table.append_column("reviewed", pa.array(reviewed, SCHEMA.field("reviewed").type))
+    if "source_checksum" in missing:
+        table = table.append_column("source_checksum", pa.nulls(len(table), pa.string()))
+    return table.select(wanted)
 
 
 def corrected_concepts(detections: Iterable[Detection]) -> list[str]:
@@ -82,3 +89,11 @@ def skip_row(row: Row, status: str, detail: str) -> None:
     row["width"] = row["height"] = row["offset"] = row["length"] = row["checksum"] = None
     row["detections"], row["injected"], row["reviewed"], row["cells"] = [], [], [], []
     row["prompt"] = ""
+
+
+def leave_out(row: Row, detail: str) -> None:
+    """Skip the sample, and keep what says which image it is and what was found in it."""
+    kept = row["checksum"], row["detections"], row["reviewed"]
+    skip_row(row, LEFT_OUT, detail)
+    row["checksum"], row["detections"], row["reviewed"] = kept
+    row["metadata"] = "{}"

@@ -186,3 +186,4 @@ def _inherit(sample: Sample, row: dict[str, Any]) -> None:
     sample.caption = row["caption"]
     sample.metadata = parse_json(row["metadata"])
     sample.injected, sample.detections = row["injected"], row["detections"]
+    sample.reviewed, sample.source_checksum = row.get("reviewed", []), row.get("source_checksum")

@@ -266,5 +266,6 @@ def test_a_changed_image_behind_a_table_of_paths_is_noticed(tmp_path, given):
     icd.annotate(tmp_path / given, tmp_path / "out", {})
     assert icd.annotate(tmp_path / given, tmp_path / "out", {}).shards_kept == 1
     write_files(tmp_path, {"a.jpg": picture(2)})
-    with pytest.raises(icd.IcdError, match="has changed"):
-        icd.annotate(tmp_path / given, tmp_path / "out", {})
+    assert icd.annotate(tmp_path / given, tmp_path / "out", {}).changes.new == 1
+    dataset = icd.Dataset(tmp_path / "out")
+    assert dataset.images(list(dataset.rows())) == [picture(2)]

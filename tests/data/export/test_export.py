@@ -52,7 +52,8 @@ def test_pycocotools_reads_every_image_and_box(built, tmp_path):
         coco = COCO(tmp_path / f"annotations/instances_{split}.json")
         assert [category["name"] for category in coco.cats.values()] == ["qr", "text"]
         for image in coco.imgs.values():
-            row = rows[image["file_name"].removesuffix(".jpg")]
+            row = rows[image["key"]]
+            assert image["file_name"] == f"{row['key']}-{row['checksum']}.jpg"
             boxes = [
                 (coco.cats[label["category_id"]]["name"], [x, y, x + w, y + h])
                 for label in coco.imgToAnns[image["id"]]
@@ -60,7 +61,7 @@ def test_pycocotools_reads_every_image_and_box(built, tmp_path):
             ]
             assert (row["split"], sorted(boxes)) == (split, truth(row))
             copy = tmp_path / "images" / split / image["file_name"]
-            assert copy.read_bytes() == members[image["file_name"]]
+            assert copy.read_bytes() == members[image["key"] + ".jpg"]
             seen.append(row["key"])
     assert sorted(seen) == sorted(rows)
     assert summary.boxes == sum(len(row["injected"]) for row in rows.values()) > 5

@@ -65,7 +65,7 @@ def save(folder, coco, encoding="utf-8"):
 
 def labels(boxes, **image):
     """A COCO file of {file name: [(category, bbox)]}."""
-    names = sorted({name for own in boxes.values() for name, _ in own})
+    names = sorted({name for own in boxes.values() for name, _ in own} | {"qr", "watermark"})
     return {
         "images": [{"id": id, "file_name": name, **image} for id, name in enumerate(boxes)],
         "categories": [{"id": id, "name": name} for id, name in enumerate(names)],
