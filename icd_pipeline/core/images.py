@@ -1,7 +1,7 @@
 """Encoded bytes to upright RGB pixels and back."""
 
-import contextlib
 import io
+import re
 import warnings
 
 import cv2
@@ -9,19 +9,22 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from icd_pipeline.core.colours import srgb_transform, to_srgb
 from icd_pipeline.core.geometry import Size, View, ceil_div, scaled_size
+from icd_pipeline.core.image_formats import MAX_PIXELS, check_size, open_image
 from icd_pipeline.errors import BadSample
 from icd_pipeline.records import Pixels
 
-MAX_PIXELS = 200_000_000
 MAX_JPEG_SIDE = 65_500
-# Pillow's own, lower limit would refuse images that we promise to read; ours replaces it.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+MIN_SIDE = 8  # of an image that may be enlarged
 # What Pillow warns of is either mended here or becomes the reason for a skip.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
-# Not every format that Pillow knows: some, such as EPS, start another program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF", "JPEG2000", "PPM", "ICO", "QOI")
+# libjpeg's words for data that is lost, which it replaces with grey or with noise.
+_LOST_DATA = re.compile(
+    "premature end of data segment|bad (Huffman|arithmetic) code|instead of RST"
+)
+_FILLER_GREY = 128
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -33,19 +36,22 @@ _UPRIGHT = {
 }
 
 
-def decode(data: bytes, at_least: int = 0) -> tuple[Pixels, Size]:
-    """The first frame, upright, with transparency on white; and the upright image's full size.
+def decode(data: bytes, at_least: int = 0, forgiving: bool = False) -> tuple[Pixels, Size]:
+    """The first frame, upright, in sRGB, on white; and the upright image's full size.
 
-    With `at_least`, a large JPEG may come out smaller, but with no side below that.
+    With `at_least`, a large JPEG may come out smaller, but with no side below that. `forgiving`
+    is for images that a dataset holds already: a JPEG that has lost data is then decoded too.
     """
     if not data:
         raise BadSample("empty_image", "the image has no bytes")
-    if size := plain_jpeg_size(data):
-        with contextlib.suppress(ValueError):  # Pillow forgives more, and names the fault
-            return _decode_jpeg(data, size, at_least), size
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            return from_pil(image, at_least)
+        if size := plain_jpeg_size(data):
+            return _jpeg_pixels(data, size, at_least, forgiving), size
+        with open_image(data) as image:
+            if image.format not in ("JPEG", "MPO"):
+                return from_pil(image)
+            check_size(image.size)
+            return _from_jpeg(image, data, at_least, forgiving)
     except BadSample:
         raise
     except Image.DecompressionBombError as error:
@@ -57,14 +63,16 @@ def decode(data: bytes, at_least: int = 0) -> tuple[Pixels, Size]:
 
 
 def plain_jpeg_size(data: bytes) -> Size | None:
-    """The size of a JPEG that any decoder gets right: whole, upright, not CMYK, not too large."""
+    """The size of a JPEG that any decoder gets right: whole, upright, sRGB, not too large."""
     if not (data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9")):
         return None
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
-        if b"\xff\xe1" in data:  # the segment of EXIF and XMP, either of which may turn it
+        # The first is the segment of EXIF and XMP, either of which may turn it.
+        if b"ICC_PROFILE\0" in data or b"\xff\xe1" in data:
             with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
-                if _exif_transpose(image) is not None:
+                recoloured = srgb_transform(image.info.get("icc_profile"))
+                if recoloured or _exif_transpose(image) is not None:
                     return None
     except Exception:  # `decode` will say what is wrong with it
         return None
@@ -79,30 +87,57 @@ def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _check_size(size: Size) -> None:
-    if size[0] * size[1] > MAX_PIXELS:
-        raise BadSample(
-            "too_large", f"{size[0]}×{size[1]} is over {MAX_PIXELS // 10**6} megapixels"
-        )
-
-
-def _decode_jpeg(data: bytes, size: Size, at_least: int) -> Pixels:
+def _jpeg_pixels(data: bytes, size: Size, at_least: int, forgiving: bool) -> Pixels:
+    """A JPEG's pixels as it stores them: not turned, and with no profile applied."""
     # libjpeg's other ratios, such as 3/4, decode more slowly than the whole image.
     shrink = next((factor for factor in (8, 4, 2) if 0 < at_least <= min(size) // factor), 1)
-    return simplejpeg.decode_jpeg(
-        data, min_width=ceil_div(size[0], shrink), min_height=ceil_div(size[1], shrink)
-    )
+    try:
+        return simplejpeg.decode_jpeg(
+            data, min_width=ceil_div(size[0], shrink), min_height=ceil_div(size[1], shrink)
+        )
+    except ValueError as error:  # most of its complaints are harmless, and Pillow ignores them all
+        complaint = str(error)
+    with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        pixels = np.array(image.convert("RGB"))
+    if not forgiving and _has_lost_data(data, pixels, complaint):
+        raise BadSample("unreadable_image", f"part of the JPEG is lost ({complaint})")
+    return pixels
+
+
+def _has_lost_data(data: bytes, pixels: Pixels, complaint: str) -> bool:
+    """libjpeg tells only its first complaint, which may be a harmless one."""
+    last_scan = data[data.rfind(b"\xff\xda") :].partition(b"\xff\xd9")[0]
+    zeroed = bytes(512) in last_scan  # as a download leaves the parts that it never fetched
+    return bool(_LOST_DATA.search(complaint) or zeroed or (pixels[-1] == _FILLER_GREY).all())
+
+
+def _from_jpeg(
+    image: Image.Image, data: bytes, at_least: int, forgiving: bool
+) -> tuple[Pixels, Size]:
+    if image.mode == "CMYK":  # its profile needs the inks, which only Pillow gives
+        _jpeg_pixels(data, image.size, 1, forgiving)
+        return from_pil(image, at_least)
+    decoded = Image.fromarray(_jpeg_pixels(data, image.size, at_least, forgiving))
+    decoded.info["icc_profile"] = image.info.get("icc_profile")
+    return _upright(decoded, image.size, _exif_transpose(image))
 
 
 def from_pil(image: Image.Image, at_least: int = 0) -> tuple[Pixels, Size]:
     """`decode` for an image that Pillow has opened."""
     size = image.size
-    _check_size(size)
+    check_size(size)
     if at_least and image.format in ("JPEG", "MPO"):
         image.draft(None, (at_least, at_least))
     image.load()  # before asking for the orientation, which loading a TIFF applies and removes
-    transpose = _exif_transpose(image)
-    image = _to_rgb(image)
+    return _upright(image, size, _exif_transpose(image))
+
+
+def _upright(
+    image: Image.Image, size: Size, transpose: Image.Transpose | None
+) -> tuple[Pixels, Size]:
+    image = to_srgb(image)
     if transpose is not None:
         image = image.transpose(transpose)
         if transpose.name in ("TRANSPOSE", "TRANSVERSE", "ROTATE_90", "ROTATE_270"):
@@ -110,19 +145,10 @@ def from_pil(image: Image.Image, at_least: int = 0) -> tuple[Pixels, Size]:
     return np.array(image), size
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # `convert` would clip these, not scale them
-        values = np.asarray(image)
-        white = 65535
-        if image.mode == "F":
-            white = 1 if values.max() <= 1 else 255
-        grey = (np.clip(values * np.float32(255 / white), 0, 255) + 0.5).astype(np.uint8)
-        if "transparency" in image.info:
-            grey[values == image.info["transparency"]] = 255
-        image = Image.fromarray(grey)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def refuse_speck(size: Size, stored_size: Size) -> None:
+    """A tracking pixel or a rule, once enlarged, would be a blank sample under a real caption."""
+    if min(size) < MIN_SIDE and min(stored_size) > min(size):
+        raise BadSample("too_small", f"{size[0]}×{size[1]} is too small to enlarge")
 
 
 def size_of(pixels: Pixels) -> Size:
