@@ -2,6 +2,7 @@
 
 import os
 import re
+import reprlib
 from collections.abc import Mapping, Sequence
 from datetime import date
 from importlib.resources import files
@@ -33,6 +34,9 @@ from icd_pipeline.inject import Injector, parse_injector
 from icd_pipeline.system.text import decode_text
 
 Overrides = Sequence[str | tuple[str, Any]] | Mapping[str, Any]  # ["a.b=1"], or {"a.b": 1}
+_BRIEF = reprlib.Repr()  # YAML's aliases can make a few lines stand for gigabytes
+_BRIEF.maxstring = _BRIEF.maxother = 200
+_BRIEF.maxlevel = 3
 
 
 class Recipe(Settings):
@@ -104,6 +108,16 @@ def load_recipe(
     base: Mapping[str, Any] | None = None,
 ) -> Recipe:
     """`base`, with the recipe over it and the overrides over both."""
+    try:
+        return _load(recipe, overrides, base)
+    except RecursionError:
+        name = os.fspath(recipe) if isinstance(recipe, str | os.PathLike) else "the recipe"
+        raise IcdError(f"{name} is nested too deeply, or holds itself") from None
+
+
+def _load(
+    recipe: RecipeLike | None, overrides: Overrides, base: Mapping[str, Any] | None
+) -> Recipe:
     folder, title = None, "the recipe"
     if isinstance(recipe, Recipe):
         given = recipe.set_fields()
@@ -180,7 +194,7 @@ def _detector_entry(detector: Any) -> Any:
         return parse_detector(text) if text.endswith(".onnx") else text
     try:
         return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise IcdError(f"--detector {text} is not valid YAML: {error}") from None
 
 
@@ -200,7 +214,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
 def _value_of(text: str) -> Any:
     try:
         value = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError):
+    except (yaml.YAMLError, ValueError, RecursionError):
         return text  # plain words, such as "{caption}, sharp"
     # YAML would cut "room #1" at the mark, and read 0123 as octal. A field still takes its number.
     cut = "#" in text and isinstance(value, str | None) and not text.lstrip().startswith(("'", '"'))
@@ -249,7 +263,7 @@ def _explain(error: ValidationError) -> str:
             continue
         message = fault["msg"].removeprefix("Value error, ")
         if fault["type"] not in ("value_error", "missing"):
-            message += f", not {fault['input']!r}"
+            message += f", not {_BRIEF.repr(fault['input'])}"
         place = ".".join(map(str, fault["loc"]))
         faults.append(f"{place}: {message}" if place else message)
     return "; ".join(faults)
