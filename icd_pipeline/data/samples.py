@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import MANIFEST, read_manifest
@@ -27,10 +27,12 @@ def read_samples(
     source: SourceLike,
     settings: SourceSettings | None = None,
     splits: Sequence[str] = (TRAIN, TEST),
+    where: Callable[[Row], bool] | None = None,
 ) -> Iterator[Sample]:
     """Every sample of a source, the bad ones too, with its image still encoded.
 
-    A dataset of ours, built or annotated, gives the samples of `splits` with their stored boxes.
+    A dataset of ours, built or annotated, gives the samples of `splits` with their stored boxes:
+    all, or those whose row `where` accepts.
     """
     if as_dataset(source) is None:
         opened = open_source(source, settings)
@@ -38,7 +40,8 @@ def read_samples(
             yield from opened.samples(file.name)
         return
     for dataset in (Dataset(source, split) for split in splits):
-        for rows in dataset.batches(BATCH_SAMPLES):
+        for batch in dataset.batches(BATCH_SAMPLES):
+            rows = list(filter(where, batch))
             for row, image in zip(rows, dataset.images(rows), strict=True):
                 yield _sample(row, image, built=dataset.manifest.kind == "build")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from icd_pipeline.errors import IcdError
 
@@ -46,11 +46,36 @@ def as_path(location: str | os.PathLike[str]) -> Path:
         # A signature travels beside the path, so that it never becomes part of a file's name.
         path = UPath(address, params=dict(parse_qsl(query[1:], True))) if query else UPath(location)
         if path.protocol in ("file", "local"):
-            return Path(path.path).resolve()
+            decoded = unquote(path.path, errors="surrogateescape")
+            return Path(path.path if _is_text(decoded) else decoded).resolve()  # see `storable`
         path.fs.invalidate_cache()  # fsspec keeps listings for as long as the process lives
     except (ImportError, ValueError) as error:
         raise IcdError(f"cannot open {redact(str(location))}: {error}") from None
     return cast(Path, path)
+
+
+def storable(location: str) -> str:
+    """A path as JSON can hold it and `as_path` reads it back: a URI, if it is not valid text."""
+    return location if _is_text(location) else Path(location).absolute().as_uri()
+
+
+def _is_text(name: str) -> bool:
+    return not re.search("[\udc80-\udcff]", name)
+
+
+def open_stream(path: Path, block_bytes: int = 4 << 20) -> BinaryIO:
+    """A file to read most of, in any order. fsspec's default would fetch 50 MiB at each jump."""
+    if not is_url(path):
+        return path.open("rb")
+    remote: Any = path
+    return remote.fs.open(remote.path, "rb", block_size=block_bytes, cache_type="blockcache")
+
+
+def fetch_range(path: Path, offset: int, size: int) -> bytes:
+    """Exactly these bytes of a file behind a URL, in one request."""
+    remote: Any = path
+    data = remote.fs.cat_file(remote.path, start=offset, end=offset + size) if size else b""
+    return data[offset : offset + size] if len(data) > size else data  # a server with no ranges
 
 
 def split_query(location: str) -> tuple[str, str]:

@@ -48,9 +48,9 @@ class RowCleaner:
 
     def _clean_image(self, value: Any) -> tuple[Verdict | None, Any, Any]:
         """The verdict on a cell's image, the cell's new value, and its mask in the same form."""
-        image = rows._image_bytes(value)
+        image = rows.image_bytes(value)
         if image is None:
-            path = rows._image_path(value)
+            path = rows.image_path(value)
             verdict, new_path = (self.by_path(path) if path else None) or (None, path)
             if new_path != path:
                 value = value | {"path": new_path} if isinstance(value, dict) else new_path

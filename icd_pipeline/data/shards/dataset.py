@@ -1,8 +1,11 @@
 """Read a finished dataset, built or annotated."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +16,17 @@ from icd_pipeline.data.shards.manifest import read_manifest
 from icd_pipeline.data.shards.sidecar import read_columns, shard_of, sidecar_name, tar_name
 from icd_pipeline.data.sources.entries import Span, SpanReader
 from icd_pipeline.data.sources.pieces import batched
+from icd_pipeline.data.sources.readers.folders import file_reader
+from icd_pipeline.data.sources.scanner import Scanner
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import Source, open_source
-from icd_pipeline.errors import BadFile, IcdError
-from icd_pipeline.records import SUCCESS, TRAIN, Row, Sample, checksum
-from icd_pipeline.system.storage import as_path, redact
+from icd_pipeline.errors import BadFile, BadSample, IcdError
+from icd_pipeline.records import SUCCESS, TRAIN, Row, checksum
+from icd_pipeline.system.storage import as_path, is_url, redact
 
 _BATCH_BYTES = 64 << 20
+_TO_FIND_AN_IMAGE = {"key", "checksum", "source", "source_key"}
+_REQUESTS = 16  # to a store at a time
 
 
 def read_sidecar(folder: Path, name: str, columns: Sequence[str] | None = None) -> pa.Table:
@@ -42,6 +49,21 @@ def read_image(reader: SpanReader, row: Row) -> bytes:
     return image
 
 
+def _read_source_image(reader: SpanReader, row: Row) -> bytes:
+    try:
+        image = reader.read(Span(row["source"], row["offset"] or 0, row["length"] or 0))
+    except BadSample:  # no zip member starts there any more
+        image = b""
+    if checksum(image) != row["checksum"]:
+        raise _changed(reader.root, row)
+    return image
+
+
+def _changed(root: Path, row: Row) -> BadFile:
+    where = redact(str(root / row["source"]))
+    return BadFile(f"{where} has changed since it was annotated (at {row['source_key']})")
+
+
 class Dataset:
     """One split's rows, and the images that they describe."""
 
@@ -61,10 +83,10 @@ class Dataset:
             n for n, shard in self._by_number.items() if shard.tally.get(f"samples/{split}")
         ]
         self._source: Source | None = None
-        self._stream: tuple[str, Iterator[Sample]] | None = None
+        self._scanner: Scanner | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_source": None, "_stream": None}
+        return self.__dict__ | {"_source": None, "_scanner": None}
 
     def __len__(self) -> int:
         return sum(self._by_number[shard].tally[f"samples/{self.split}"] for shard in self.shards)
@@ -101,23 +123,62 @@ class Dataset:
 
     def images(self, rows: Sequence[Row]) -> list[bytes]:
         """The encoded images, each checked to be the one that its row describes."""
-        built = self.manifest.kind == "build"
-        root = self.path if built else as_path(self.manifest.source.root)
         by_key = {row["key"]: row for row in rows}
-        fetch = read_image if built else self._source_image
-        with closing(SpanReader(root)) as reader:
-            images = {key: fetch(reader, by_key[key]) for key in sorted(by_key)}
+        in_order = [by_key[key] for key in sorted(by_key)]
+        placed = [row for row in in_order if self.has_place(row)]
+        images = {row["key"]: image for row, image in zip(placed, self._fetch(placed), strict=True)}
+        if unplaced := [row for row in in_order if row["key"] not in images]:
+            self._scanner = scanner = self._scanner or Scanner(self._images_of)
+            with scanner.lock:
+                images |= {row["key"]: image for row, image in self._scan(scanner, unplaced)}
         return [images[row["key"]] for row in rows]
 
-    def _source_image(self, reader: SpanReader, row: Row) -> bytes:
-        if row["offset"] is None:
-            image = self._scan_for(row)
+    def has_place(self, row: Row) -> bool:
+        """Whether the row's image can be fetched alone."""
+        return row["offset"] is not None or self.manifest.kind == "build"
+
+    def stream_images(self, rows: Iterable[Row]) -> Iterator[tuple[str, bytes]]:
+        """The key and image of rows that have no place, in one pass over each of their files."""
+        # Captions and boxes would fill the memory.
+        brief: Any = (
+            {name: cell for name, cell in row.items() if name in _TO_FIND_AN_IMAGE} for row in rows
+        )
+        for row, image in self._scan(Scanner(self._images_of), brief):
+            yield row["key"], image
+
+    def _fetch(self, rows: Sequence[Row]) -> list[bytes]:
+        built = self.manifest.kind == "build"
+        root = self.path if built else as_path(self.manifest.source.root)
+        with closing(SpanReader(root, scattered=True)) as reader:
+            fetch = partial(read_image if built else _read_source_image, reader)
+            if len(rows) < 2 or not is_url(root):
+                return list(map(fetch, rows))
+            with ThreadPoolExecutor(_REQUESTS) as pool:
+                return list(pool.map(fetch, rows))
+
+    def _scan(self, scanner: Scanner, rows: Iterable[Row]) -> Iterator[tuple[Row, bytes]]:
+        by_file: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            by_file[self._by_number[shard_of(row["key"])].source][row["checksum"] or ""].append(row)
+        for file, by_checksum in by_file.items():
+            for found, image in scanner.find(file, by_checksum):
+                yield from ((row, image) for row in by_checksum.pop(found))
+            for lost in by_checksum.values():
+                raise _changed(as_path(self.manifest.source.root), lost[0])
+
+    def _images_of(self, file: str) -> Iterator[bytes]:
+        # Opening the source would list it, and read the start of each table once more.
+        if self.manifest.source.location and (reader := file_reader(file)):
+            entries = reader.entries(
+                as_path(self.manifest.source.root), file, self._source_settings
+            )
         else:
-            image = reader.read(Span(row["source"], row["offset"], row["length"] or 0))
-        if checksum(image) != row["checksum"]:
-            where = redact(str(reader.root / row["source"]))
-            raise BadFile(f"{where} has changed since it was annotated (at {row['source_key']})")
-        return image
+            entries = self.open_source().entries(file)
+        return (entry.image for entry in entries if isinstance(entry.image, bytes))
+
+    @property
+    def _source_settings(self) -> SourceSettings:
+        return SourceSettings.model_validate(self.manifest.recipe["source"])
 
     def open_source(self) -> Source:
         """The source that the dataset was made from, where annotated images still lie."""
@@ -126,19 +187,7 @@ class Dataset:
                 "these annotations are of a dataset that was held in memory; save it with "
                 "save_to_disk and annotate that folder, or use `icd build`"
             )
-        settings = SourceSettings.model_validate(self.manifest.recipe["source"])
-        self._source = self._source or open_source(self.manifest.source.location, settings)
+        self._source = self._source or open_source(
+            self.manifest.source.location, self._source_settings
+        )
         return self._source
-
-    def _scan_for(self, row: Row) -> bytes:
-        """Read on from where the last search ended, so that rows in order cost one pass."""
-        file = self._by_number[shard_of(row["key"])].source
-        for from_the_start in (False, True):
-            if from_the_start:
-                self._stream = file, self.open_source().samples(file)
-            if self._stream and self._stream[0] == file:
-                for sample in self._stream[1]:
-                    same_length = len(sample.image) == row["length"]
-                    if same_length and checksum(sample.image) == row["checksum"]:
-                        return sample.image
-        return b""

@@ -1,39 +1,48 @@
 """CSV files as spreadsheets save them."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
+from icd_pipeline.data.sources.entries import STATE_ENCODING
 from icd_pipeline.errors import BadFile
 from icd_pipeline.system.text import open_text
 
 _LINES_ABOVE_HEADER = 30
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_LEFT_OPEN = re.compile(r'(^|\t)"([^"\t]|"")*\Z')
 
 
 class NoHeader(BadFile):
     """None of the file's first lines names the columns that were asked for."""
 
 
-def read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[dict[str, str]]:
+def read_delimited(
+    path: Path, is_header: Callable[[list[str]], bool], encoding: str | None = None
+) -> Iterator[dict[str, str]]:
     """Each row by column name, with every value as text: "007" and "None" stay what they are.
 
     The header is the first line that `is_header` accepts, split by comma, semicolon, tab or bar.
     Title lines above it, empty rows and repeats of it are passed over.
     """
     csv.field_size_limit(2**31 - 1)  # a cell may hold a whole image
-    with open_text(path) as file:
+    with open_text(path, encoding) as file:
         above = 0
         try:
             top = list(islice(file, _LINES_ABOVE_HEADER))
             above, delimiter = _find_header(path, top, is_header)
-            rows = csv.reader(
-                chain(top[above:], file),
-                delimiter=delimiter,
-                skipinitialspace=f"{delimiter} " in top[above],
-                strict=True,
-            )
+            lines = chain(top[above:], file)
+            if delimiter == "\t" and not top[above].startswith('"'):
+                rows: Any = _TabReader(lines, is_plain=path.suffix.lower() == ".tsv")
+            else:
+                spaced = f"{delimiter} " in top[above]
+                rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
             header = [name.strip() for name in next(rows)]
+            if "comment_number" in header:  # as Flickr30k calls its captions
+                header = ["caption" if name == "comment" else name for name in header]
             named = [name for name in header if name]
             if len(set(named)) < len(named):
                 raise csv.Error("two columns have the same name")
@@ -49,7 +58,54 @@ def read_delimited(path: Path, is_header: Callable[[list[str]], bool]) -> Iterat
         except csv.Error as error:
             raise BadFile(f"{path.name}, line {above + rows.line_num}: {error}") from error
         except UnicodeError as error:
-            raise BadFile(f"{path.name} cannot be read ({error}); save it as UTF-8") from error
+            raise BadFile(f"{path.name}: {error}; {STATE_ENCODING}") from error
+
+
+class _TabReader:
+    """A TSV has no quoting: a quotation mark is text, and never swallows the next row.
+
+    Spreadsheets and pandas do quote, and a cell is unquoted if only they would have written it:
+    it holds a doubled quotation mark, a tab or a line break. Unless the file `is_plain`, any is.
+    """
+
+    def __init__(self, lines: Iterator[str], is_plain: bool) -> None:
+        self._lines, self._is_plain = lines, is_plain
+        self._ahead: list[str] = []
+        self._tabs: int | None = None  # in the header
+        self.line_num = 0
+
+    def __iter__(self) -> "_TabReader":
+        return self
+
+    def __next__(self) -> list[str]:
+        record = self._ahead.pop(0) if self._ahead else next(self._lines)
+        self.line_num += 1
+        if self._tabs is None:
+            self._tabs = record.count("\t")
+        if '"' not in record:
+            return record.rstrip("\r\n").split("\t")
+        record = self._with_its_other_lines(record, self._tabs).rstrip("\r\n")
+        if record.count("\t") > self._tabs:
+            return next(csv.reader([record], delimiter="\t"))
+        return [self._unquoted(cell) for cell in record.split("\t")]
+
+    def _with_its_other_lines(self, record: str, tabs: int) -> str:
+        joined, used = record, 0
+        while _LEFT_OPEN.search(joined):
+            if used == len(self._ahead):
+                self._ahead += islice(self._lines, 1)
+            if used == len(self._ahead) or (joined + self._ahead[used]).count("\t") > tabs:
+                return record  # the next line is a row of its own
+            joined, used = joined + self._ahead[used], used + 1
+        del self._ahead[:used]
+        self.line_num += used
+        return joined
+
+    def _unquoted(self, cell: str) -> str:
+        quoted = _QUOTED.fullmatch(cell)
+        if not quoted or (self._is_plain and quoted[1] and not re.search('["\r\n]', quoted[1])):
+            return cell
+        return quoted[1].replace('""', '"')
 
 
 def _find_header(

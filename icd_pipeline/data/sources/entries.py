@@ -4,21 +4,26 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from pydantic_core import from_json
 
 from icd_pipeline.core.settings import unknown
-from icd_pipeline.data.sources.columns import CAPTION_COLUMNS, CAPTION_SUFFIXES, find_column
+from icd_pipeline.data.sources import zip_members
+from icd_pipeline.data.sources.captions import find_caption
+from icd_pipeline.data.sources.columns import CAPTION_SUFFIXES, find_column
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.errors import BadFile, BadSample, IcdError
 from icd_pipeline.records import TEST, Sample
-from icd_pipeline.system.text import decode_text
+from icd_pipeline.system.storage import fetch_range, is_url, open_stream
+from icd_pipeline.system.text import UnclearText, decode_text
 
 MAX_MEMBER_BYTES = 512 << 20
 MAX_FIELDS_BYTES = 16 << 20
 MAX_CAPTION_CHARACTERS = 100_000
+STATE_ENCODING = "save it as UTF-8, or name its encoding with --set source.encoding=NAME"
 
 _OUR_FIELDS = {"source_key", "caption", "prompt", "detections", "injected", "cells", "metadata"}
 # Scrapers cut captions in the middle of an emoji, and JSON then holds half of it.
@@ -28,7 +33,7 @@ _ESCAPES = re.compile(
 
 
 class Span(NamedTuple):
-    """Bytes in a file below the source's root."""
+    """Bytes in a file below the source's root. In a zip: a member's header, and its full size."""
 
     file: str
     offset: int
@@ -48,16 +53,22 @@ class Entry:
     labels: dict[str, Part] = field(default_factory=dict)  # other small text members, by suffix
     fields: dict[str, Any] = field(default_factory=dict)  # a table's row
     problem: BadSample | None = None
+    offset: int | None = None  # of an image that it carries, if that can be read from `source` too
 
     def carried_bytes(self) -> int:
         return len(self.image) if isinstance(self.image, bytes) else 0
 
 
 class SpanReader:
-    """Keeps the last file open, since neighbouring spans mostly share one."""
+    """Keeps the last file open, since neighbouring spans mostly share one.
 
-    def __init__(self, root: Path) -> None:
+    For `scattered` spans it fetches no byte more from a store, and threads may then share it.
+    """
+
+    def __init__(self, root: Path, scattered: bool = False) -> None:
         self.root = root
+        self._is_remote = is_url(root)
+        self._scattered = scattered
         self._name: str | None = None
         self._file: BinaryIO | None = None
 
@@ -70,13 +81,20 @@ class SpanReader:
         if size < 0:
             raise BadSample("missing_file", f"{printable(part.file)} does not exist")
         try:
-            if self._file is None or self._name != part.file:
-                self.close()
-                self._file, self._name = (self.root / part.file).open("rb"), part.file
-            self._file.seek(part.offset)
-            return self._file.read(size)
+            if part.file[-4:].lower() == ".zip":
+                return zip_members.unpack(partial(self._read_at, part.file), part.offset, size)
+            return self._read_at(part.file, part.offset, size)
         except OSError as error:  # not the sample's fault, so a later run should try it again
             raise BadFile(f"cannot read {printable(part.file)}: {error}") from error
+
+    def _read_at(self, name: str, offset: int, size: int) -> bytes:
+        if self._is_remote and self._scattered:
+            return fetch_range(self.root / name, offset, size)
+        if self._file is None or self._name != name:
+            self.close()
+            self._file, self._name = open_stream(self.root / name), name
+        self._file.seek(offset)
+        return self._file.read(size)
 
     def close(self) -> None:
         if self._file:
@@ -112,18 +130,20 @@ def _read_image(sample: Sample, entry: Entry, reader: SpanReader) -> None:
         raise entry.problem
     if entry.image is None:
         raise BadSample("no_image", "the sample has no image")
-    sample.image = reader.read(entry.image)
+    sample.image, sample.offset = reader.read(entry.image), entry.offset
     if isinstance(entry.image, Span) and entry.image.file == sample.source:
         sample.offset = entry.image.offset
 
 
-def require_captions(entries: Iterable[Entry], root: Path, chosen: str) -> None:
+def require_captions(
+    entries: Iterable[Entry], root: Path, chosen: str, encoding: str | None = None
+) -> None:
     """Refuse a caption column that no entry has, or caption files would stand in for it."""
     known: dict[str, Any] = {}
     with closing(SpanReader(root)) as reader:
         for entry in entries:
             with suppress(BadSample):
-                known |= _fields(entry, reader)
+                known |= _fields(entry, reader, encoding)
             if entry.caption is not None:  # by any of its names
                 known |= dict.fromkeys(CAPTION_SUFFIXES)
             if find_column(known, chosen, ()) or known.keys() >= _OUR_FIELDS:
@@ -131,28 +151,41 @@ def require_captions(entries: Iterable[Entry], root: Path, chosen: str) -> None:
     raise IcdError(unknown("caption column", chosen, list(known)))
 
 
-def _text(part: Part, reader: SpanReader) -> str:
-    return decode_text(reader.read(part, MAX_FIELDS_BYTES)).rstrip("\r\n")
+def _text(entry: Entry, part: Part, reader: SpanReader, encoding: str | None) -> str:
+    try:
+        return decode_text(reader.read(part, MAX_FIELDS_BYTES), encoding).rstrip("\r\n")
+    except UnclearText as error:
+        if isinstance(part, Span) and part.file != entry.source:
+            raise _unclear(part.file, error) from None
+        raise _unclear(f"the text of {entry.key} in {entry.source}", error) from None
 
 
-def _fields(entry: Entry, reader: SpanReader) -> dict[str, Any]:
-    fields: dict[str, Any] = {suffix: _text(part, reader) for suffix, part in entry.labels.items()}
+def _unclear(name: str, error: UnclearText) -> BadSample:
+    return BadSample("unclear_encoding", f"{printable(name)}: {error}; {STATE_ENCODING}")
+
+
+def _fields(entry: Entry, reader: SpanReader, encoding: str | None) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        suffix: _text(entry, part, reader, encoding) for suffix, part in entry.labels.items()
+    }
     if entry.json is not None:
-        fields |= _json_fields(_text(entry.json, reader))
+        fields |= _json_fields(_text(entry, entry.json, reader, encoding))
     return fields | entry.fields
 
 
 def _read_text(sample: Sample, entry: Entry, reader: SpanReader, settings: SourceSettings) -> None:
-    fields = _fields(entry, reader)
+    fields = _fields(entry, reader, settings.encoding)
     if fields.keys() >= _OUR_FIELDS:
         _inherit(sample, fields)
         return
-    column = find_column(fields, settings.caption_column, CAPTION_COLUMNS)
-    caption = _as_caption(fields[column]) if column else ""
+    try:
+        column, caption = find_caption(fields, settings.caption_column, settings.encoding)
+    except UnclearText as error:
+        raise _unclear(f"the caption of {entry.key} in {entry.source}", error) from None
     # A caption file wins over a field that nobody asked for by name, but not over a table's.
     asked_for = column and (settings.caption_column or (caption and column in entry.fields))
     if entry.caption is not None and not asked_for:
-        caption = _text(entry.caption, reader) or caption
+        caption = _text(entry, entry.caption, reader, settings.encoding) or caption
     if column and fields[column] in (caption, None):
         del fields[column]
     sample.caption, sample.metadata = caption[:MAX_CAPTION_CHARACTERS], fields
@@ -169,14 +202,6 @@ def _json_fields(text: str) -> dict[str, Any]:
     except ValueError as error:
         raise BadSample("unreadable_metadata", f"its JSON is damaged: {error}") from error
     return value if isinstance(value, dict) else {"json": value}
-
-
-def _as_caption(value: Any) -> str:
-    if isinstance(value, list):
-        return _as_caption(value[0]) if value else ""
-    if isinstance(value, bytes):
-        return decode_text(value)
-    return "" if value is None or value != value else str(value)  # pandas writes a gap as NaN
 
 
 def _inherit(sample: Sample, row: dict[str, Any]) -> None:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from icd_pipeline.data.sources.columns import CAPTION_SUFFIXES
 from icd_pipeline.data.sources.entries import Entry, Span
+from icd_pipeline.data.sources.masks import owner_stem
 
 # Also formats that cannot be decoded, so that they are reported and not passed over.
 IMAGE_SUFFIXES = {
     *("jpg", "jpeg", "jpe", "jfif", "png", "apng", "webp", "gif", "avif", "bmp", "tif", "tiff"),
-    *("jp2", "ppm", "pgm", "pbm", "ico", "qoi", "mpo", "heic", "heif", "jxl", "svg"),
+    *("jp2", "ppm", "pgm", "pbm", "ico", "qoi", "mpo", "heic", "heif", "hif", "jxl", "svg"),
 }
 _WORD_SUFFIXES = {*CAPTION_SUFFIXES, "json"}
 _LABEL_SUFFIXES = {"cls", "class", "label", "id", "url", "tags"}
@@ -36,6 +37,15 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 def is_image(name: str) -> bool:
     return split_suffix(name)[1] in IMAGE_SUFFIXES
+
+
+def is_paperwork(name: str) -> bool:
+    return bool(_PAPERWORK.search(name))
+
+
+def is_numbered(name: str) -> bool:
+    """Whether the file's name starts with a key such as WebDataset gives its samples."""
+    return bool(_WEBDATASET_KEY.match(name, name.rfind("/") + 1))
 
 
 def group_key(name: str, in_tar: bool) -> str | None:
@@ -99,10 +109,8 @@ def _entries(key: str, bundles: dict[str, _Bundle], tar: str | None) -> Iterator
                 main.others.setdefault(prefix + suffix, span)
         elif main.images and not bundle.has_words() and (companion or main.has_words()):
             del bundles[stem]  # a mask or the like, not a picture of its own
-    if key in bundles and not main.images and len(bundles) == 2:  # 000.image.jpg with 000.txt
-        other = next(bundle for bundle in bundles.values() if bundle is not main)
-        if other.images and not other.has_words():
-            other.others |= bundles.pop(key).others
+    if key in bundles and not main.images:
+        _share_among_views(key, bundles)
     for stem, bundle in bundles.items():
         for image in bundle.images:
             name = stem if tar and len(bundle.images) == 1 else image.name
@@ -113,11 +121,27 @@ def _entries(key: str, bundles: dict[str, _Bundle], tar: str | None) -> Iterator
             yield _entry(tar or first.file, stem, None, bundle.others)
 
 
+def _share_among_views(key: str, bundles: dict[str, _Bundle]) -> None:
+    """000.txt is the caption of 000.image.jpg, and of both 000.left.png and 000.right.png."""
+    views = {
+        stem: bundle
+        for stem, bundle in bundles.items()
+        if bundle.images and bundle.others.keys().isdisjoint(CAPTION_SUFFIXES)
+    }
+    pictures = [stem for stem in views if not owner_stem(stem)] or list(views)
+    if pictures:
+        shared = bundles.pop(key).others
+        for stem, view in views.items():
+            view.others = shared | view.others
+            if stem not in pictures:
+                del bundles[stem]
+
+
 def _lacks_its_image(stem: str, bundle: _Bundle, tar: str | None) -> bool:
     """A caption alone is a sample that lost its image. A lone JSON file is mostly statistics."""
-    if _PAPERWORK.search(stem):
+    if is_paperwork(stem):
         return False
-    numbered = tar and _WEBDATASET_KEY.match(stem + ".", stem.rfind("/") + 1)
+    numbered = tar and is_numbered(stem + ".")
     return bool(numbered) or any(suffix in bundle.others for suffix in CAPTION_SUFFIXES)
 
 

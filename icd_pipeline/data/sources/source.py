@@ -40,6 +40,10 @@ class Reader(ABC):
         A preview gives `head`, and the reader may then stop after that many bytes.
         """
 
+    def members(self, root: Path, name: str) -> Iterator[tuple[str, int]]:
+        """For an archive, the name and size of each file that unpacking it would give."""
+        return iter(())
+
 
 @dataclass
 class Source:
@@ -51,6 +55,7 @@ class Source:
     folders: list[Path] = field(default_factory=list)  # read whole, so OUT may not lie in them
     is_stream: bool = False  # it has no files, and may have no end
     expected_samples: int | None = None
+    passed_over: list[str] = field(default_factory=list)  # files that may hold captions
 
     def entries(self, name: str, head: int | None = None) -> Iterator[Entry]:
         if name not in self.readers:
@@ -84,4 +89,6 @@ def require_caption_column(source: Source) -> None:
             for file in source.files[:3]
         )
         with suppress(BadFile):  # the run names it, after it has finished the others
-            require_captions(chain.from_iterable(starts), source.root, chosen)
+            require_captions(
+                chain.from_iterable(starts), source.root, chosen, source.settings.encoding
+            )

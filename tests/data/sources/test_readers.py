@@ -8,15 +8,15 @@ from icd_pipeline.data.samples import as_dataset, read_samples
 from icd_pipeline.data.sources import readers
 from support.files import picture, write_shards
 
-ZIP_READER = """
+COMIC_READER = """
 import zipfile
 
 from icd_pipeline.data.sources.entries import Entry
 from icd_pipeline.data.sources.source import Reader
 
 
-class ZipReader(Reader):
-    suffixes = (".zip",)
+class ComicReader(Reader):
+    suffixes = (".cbz",)
 
     def entries(self, root, name, settings, head=None):
         with zipfile.ZipFile(root / name) as archive:
@@ -28,19 +28,19 @@ RECIPE = {"size": 64, "test_share": 0.3, "inject": {"qr": {"share": 0.5}}}
 
 def test_a_new_kind_of_source_is_one_file(tmp_path, monkeypatch):
     images = [picture(seed) for seed in range(3)]
-    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+    with zipfile.ZipFile(tmp_path / "photos.cbz", "w") as archive:
         for index, image in enumerate(images):
             archive.writestr(f"{index}.jpg", image)
-    with pytest.raises(icd.IcdError, match="unpack it first"):
-        list(read_samples(tmp_path / "photos.zip"))
+    with pytest.raises(icd.IcdError, match="not a tar"):
+        list(read_samples(tmp_path / "photos.cbz"))
 
-    (tmp_path / "zips.py").write_text(ZIP_READER)
+    (tmp_path / "comics.py").write_text(COMIC_READER)
     monkeypatch.setattr(readers, "__path__", [*readers.__path__, str(tmp_path)])
     try:
-        icd.annotate(tmp_path / "photos.zip", tmp_path / "out", {"detectors": []}, workers=1)
+        icd.annotate(tmp_path / "photos.cbz", tmp_path / "out", {"detectors": []}, workers=1)
         found = [(sample.caption, sample.image) for sample in read_samples(tmp_path / "out")]
     finally:
-        sys.modules.pop(f"{readers.__name__}.zips", None)
+        sys.modules.pop(f"{readers.__name__}.comics", None)
     assert found == [("zipped", image) for image in images]
 
 

@@ -276,7 +276,9 @@ def test_named_images_bring_their_captions(tmp_path):
     assert read(f"{folder}/*.jpg") == read(folder / "a.jpg") == [("one", A)]
 
 
-@pytest.mark.parametrize(("name", "advice"), [("a.zip", "unpack"), ("a.xlsx", "as CSV")])
+@pytest.mark.parametrize(
+    ("name", "advice"), [("a.7z", "unpack"), ("a.tfrecord", "TFRecord"), ("a.xlsx", "as CSV")]
+)
 def test_a_kind_of_file_that_is_not_read_is_named(tmp_path, name, advice):
     write_files(tmp_path, {name: b"PK"})
     for source in (tmp_path, tmp_path / name):

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from icd_pipeline.core.settings import unknown
+from icd_pipeline.data.sources.columns import IMAGE_COLUMNS, find_column
 from icd_pipeline.data.sources.entries import Entry
+from icd_pipeline.data.sources.masks import is_mask_column
 from icd_pipeline.data.sources.rows import table_entries
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import REST, Reader, Source, SourceLike
@@ -42,7 +44,8 @@ class HubReader(Reader):
             rows = _undecoded(dataset)
             images = [key for key, kind in (rows.features or {}).items() if isinstance(kind, Image)]
             if images and not settings.image_column:
-                settings = settings.model_copy(update={"image_column": images[0]})
+                column = find_column(images, None, IMAGE_COLUMNS) or min(images, key=is_mask_column)
+                settings = settings.model_copy(update={"image_column": column})
             try:
                 yield from table_entries(map(_unpack, rows), str(split), settings, _fetch)
             except IcdError:

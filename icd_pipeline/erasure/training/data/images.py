@@ -4,7 +4,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ def render_view(encoded: bytes, row: Row, view: View) -> Pixels:
     left, _, right, _ = view.window
     shorter_side = ceil_div(min(image_size(row)) * view.size[0], right - left)
     try:
-        pixels, size = decode(encoded, at_least=shorter_side)
+        pixels, size = decode(encoded, at_least=shorter_side, forgiving=True)
     except BadSample as error:
         raise IcdError(f"sample {row['key']} cannot be read: {error}") from error
     if size != image_size(row):
@@ -36,53 +36,58 @@ def render_view(encoded: bytes, row: Row, view: View) -> Pixels:
 class Spool:
     """Random access to a source that has none, such as a compressed tar.
 
-    The images of `rows`, which come in stored order, are copied to a file that lasts as long as
-    this object. Threads, and copies of it in other processes, may read side by side.
+    Those images of `rows` that cannot be fetched alone are copied, in one pass over the source, to
+    a file that lasts as long as this object. Threads, and copies of it in other processes, may
+    read side by side.
     """
 
     def __init__(self, dataset: Dataset, rows: Iterable[Row], folder: Path | None = None) -> None:
-        keys, offsets, remaining = [], [], iter(rows)
+        self._dataset = dataset
+        keys, offsets = [], []
         with tempfile.NamedTemporaryFile(suffix=".spool", dir=folder, delete=False) as file:
             self.path = Path(file.name)
             weakref.finalize(self, self.path.unlink, missing_ok=True)
-            while chunk := list(islice(remaining, 16)):
-                for row, encoded in zip(chunk, dataset.images(chunk), strict=True):
-                    keys.append(row["key"])
-                    offsets.append(file.tell())
-                    file.write(encoded)
+            for key, encoded in dataset.stream_images(filterfalse(dataset.has_place, rows)):
+                keys.append(key)
+                offsets.append(file.tell())
+                file.write(encoded)
         order = np.argsort(keys)  # arrays, as each worker would copy a dict by reading it
-        self._keys, self._offsets = np.array(keys)[order], np.array(offsets)[order]
+        self._keys, self._offsets = np.array(keys, str)[order], np.array(offsets)[order]
 
     def read(self, row: Row) -> bytes:
+        """The row's image, from the source itself if it was not copied."""
+        index = self._keys.searchsorted(row["key"])
+        if index == len(self._keys) or self._keys[index] != row["key"]:
+            return self._dataset.images([row])[0]
         with self.path.open("rb") as file:
-            file.seek(self._offsets[self._keys.searchsorted(row["key"])])
+            file.seek(self._offsets[index])
             return file.read(row["length"])
 
 
 class ImageReader:
-    """Reads a plan's examples. A shard that must be spooled goes to `folder` on first use."""
+    """Reads a plan's examples. What must be spooled goes to `folder` on first use."""
 
     def __init__(self, dataset: Dataset, plan: BatchPlan, folder: Path) -> None:
         self._dataset, self._plan, self._folder = dataset, plan, folder
-        self._random_access = dataset.random_access
-        self._spools: dict[int, Spool] = {}
+        self._spool: Spool | None = None
         self._lock = threading.Lock()
 
     def read(self, examples: Sequence[Example]) -> Tensor:
         """Examples of one size, as uint8: batch × height × width × 3."""
         rows = [self._plan.row(example) for example in examples]
-        if self._random_access:
+        if all(map(self._dataset.has_place, rows)):
             encoded = self._dataset.images(rows)
         else:
-            encoded = [self._from_spool(example) for example in examples]
+            encoded = list(map(self._filled_spool().read, rows))
         views = [example.view for example in examples]
         return torch.from_numpy(np.stack(list(map(render_view, encoded, rows, views))))
 
-    def _from_spool(self, example: Example) -> bytes:
-        shard = self._plan.samples[example.sample].shard
+    def _filled_spool(self) -> Spool:
+        plan = self._plan
         with self._lock:
-            if shard not in self._spools:
-                rows = [sample.row for sample in self._plan.samples if sample.shard == shard]
-                rows.sort(key=lambda row: row["key"])
-                self._spools[shard] = Spool(self._dataset, rows, self._folder)
-        return self._spools[shard].read(self._plan.row(example))
+            if self._spool is None:
+                rows = (sample.row for sample in plan.samples)
+                if plan.steps < plan.steps_per_epoch:  # a short run needs little of the disk
+                    rows = (plan.row(example) for example in plan.examples())
+                self._spool = Spool(self._dataset, rows, self._folder)
+        return self._spool
