@@ -24,7 +24,7 @@ def plain_run(dataset, model, rates, batch, steps, device, allow_tf32=False):
     data, (family, _) = Dataset(dataset), load(ModelSource(str(model)))
     add_location_tokens(family, data.captions.grid)
     unet, vae, (encoder,), (tokenizer,) = (
-        family.unet,
+        family.denoiser,
         family.vae,
         family.encoders,
         family.tokenizers,

@@ -61,7 +61,7 @@ def generate(
     from icd_pipeline.erasure.models.loading import load
     from icd_pipeline.erasure.sampling.run import generate_folder
 
-    family, _ = load(source)
+    family, _ = load(source, resolve(None).generate.precision)
     record = RunRecord.of_model(source.model)
     chosen = listed(concepts) or None
     return generate_folder(family, record, folder, wanted, resolve(record), chosen)

@@ -1,5 +1,6 @@
 """Checkpoints with Stable Diffusion's real classes, layout and vocabulary, at a tiny width."""
 
+import contextlib
 import json
 import re
 from functools import cache
@@ -30,6 +31,8 @@ from transformers import (
 
 from icd_pipeline.erasure.models.clip_tokenizer import clip_tokenizer
 
+FLOW_FAMILIES = ("sd3", "sd35", "flux", "qwen")
+FAMILIES = ("sd1", "sd2", "sdxl", *FLOW_FAMILIES)
 BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
 
 
@@ -104,8 +107,12 @@ def safety_parts():
 
 
 def pipeline(family, real_vocabulary=False, checker=False):
-    """`family` is sd1, sd2 or sdxl. It draws 32 px images."""
+    """`family` is one of `FAMILIES`. The UNets draw 32 px images; tell the others their size."""
     torch.manual_seed(0)
+    if family in FLOW_FAMILIES:
+        from support import tiny_flow
+
+        return tiny_flow.pipeline(family)
     if family == "sdxl":
         first, second = tokenizer(real_vocabulary), tokenizer(real_vocabulary, pad_token="!")
         return StableDiffusionXLPipeline(
@@ -157,7 +164,7 @@ def checkpoint(tmp_path_factory, family="sd1", real_vocabulary=False, checker=Fa
 def weights(folder):
     """Every tensor of a saved pipeline, by component and name."""
     return {
-        f"{file.parent.name}/{name}": tensor
+        f"{file.parent.name}/{name.removeprefix('text_model.')}": tensor
         for file in sorted(folder.glob("*/*model*.safetensors"))
         for name, tensor in load_file(file).items()
     }
@@ -174,16 +181,16 @@ def changed(before, after):
 
 
 def snippets(run):
-    """The model card's Python, by the heading above it."""
+    """The model card's Python, by the heading above it, set to run in the card's folder."""
     card = (run / "README.md").read_text(encoding="utf-8")
-    return dict(
-        re.findall(r"^## ([^\n]+)\n\n```python\n(.*?)^```$", card, re.DOTALL | re.MULTILINE)
-    )
+    found = re.findall(r"^## ([^\n]+)\n\n```python\n(.*?)^```$", card, re.DOTALL | re.MULTILINE)
+    return {heading: f"import os\nos.chdir({str(run)!r})\n{code}" for heading, code in found}
 
 
 def execute(snippet):
     names = {}
-    exec(snippet, names)
+    with contextlib.chdir("."):  # which a card's snippet leaves
+        exec(snippet, names)
     return names
 
 

@@ -32,7 +32,9 @@ CONTROL = "picture"
 def attention_aucs(trial: Trial, concept: str) -> tuple[float | None, float | None]:
     """How well the name's map, and the control's, rank marked images' cells: 0.5 is chance."""
     family, _ = load(trial.source)
-    for network in (family.unet, family.vae, *family.encoders):
+    if not family.has_cross_attention:
+        return None, None
+    for network in (family.denoiser, family.vae, *family.encoders):
         torch.nn.Module.to(network, best_device())
     sampler = Sampler(family, Prompter(family), trial.recipe.generate)
     captions, size = trial.recipe.captions, sampler.size
@@ -65,7 +67,7 @@ def word_map(
 ) -> np.ndarray:
     """Rows × columns: the attention to the word, over all layers, heads and noise levels."""
     family, count = sampler.family, len(NOISE_LEVELS)
-    device, said = family.unet.device, mention(sampler.prompter, *caption_and_word)
+    device, said = family.denoiser.device, mention(sampler.prompter, *caption_and_word)
     shape = family.latent_shape(sampler.size)
     generator = torch.Generator().manual_seed(seed)
     vae_noise, *noises = torch.randn(1 + count, *shape, generator=generator).to(device)
@@ -74,7 +76,7 @@ def word_map(
     noise_process = family.noise_process
     timesteps = (torch.tensor(NOISE_LEVELS, device=device) * noise_process.num_timesteps).long()
     noisy_latents = noise_process.add_noise(latents, torch.stack(noises), timesteps)
-    with cross_attention(family.unet) as maps:
+    with cross_attention(family.denoiser) as maps:
         text = sampler.encode([said.prompt] * count)
         family.predict(noisy_latents, timesteps, text, noisy_latents.new_tensor([time_ids] * count))
     cells = [_on_grid(layer[..., said.tokens].mean((0, 1, 3)), shape[1:], grid) for layer in maps]

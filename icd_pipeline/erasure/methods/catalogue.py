@@ -42,6 +42,8 @@ class NegativeEmbedding(Method):
     """An erased model's exported embedding in place of our negative prompt, as a UI uses it."""
 
     def prepare(self, trial: Trial, family: Family, record: RunRecord | None) -> RunRecord | None:
+        if family.large:  # stock diffusers has no textual inversion for them all
+            raise IcdError(f"the negative-embedding method does not apply to {family.title}")
         path, token = Path(trial.model) / NEGATIVE, "icd-negative"
         if not path.is_file():
             raise IcdError(f"{trial.model} has no {NEGATIVE}; put this method `after` an erasure")

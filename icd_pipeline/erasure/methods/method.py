@@ -57,7 +57,7 @@ class Method(Settings):
 
     def draw(self, trial: Trial, out: Path) -> None:
         """Leave images in `out`. `trial.model` is now what `train` made, if it made anything."""
-        family, _ = load(trial.source)
+        family, _ = load(trial.source, trial.recipe.generate.precision)
         record = RunRecord.of_model(trial.source.model)
         if record:
             stored = {key: value for key, value in record.generate.items() if key in AVOIDANCE}

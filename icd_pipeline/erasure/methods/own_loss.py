@@ -13,6 +13,7 @@ from icd_pipeline.recipe import Recipe
 # The loss sees the concept's name, never the captions; each step is one sample, as published.
 OWN_LOSS = NO_ERASURE | {
     "train.trainable": "unet",
+    "train.epochs": None,
     "train.batch_size": 1,
     "train.optimiser": "adamw",
     "train.noise_shift": 1,

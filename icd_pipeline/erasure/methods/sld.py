@@ -40,6 +40,7 @@ class SafeSampler(Sampler):
     def __init__(
         self, trial: Trial, family: Family, prompter: Prompter, strength: SafeLatentDiffusion
     ) -> None:
+        family.require_negative_prompt("Safe Latent Diffusion")
         super().__init__(family, prompter, trial.recipe.generate)
         self.negative_scale = 1  # the third branch is ours
         self._strength, self._concept = strength, strength.concept or trial.names
@@ -48,9 +49,9 @@ class SafeSampler(Sampler):
         # SLD's threshold and momentum are in noise, which falls as a predicted image rises.
         scheduler = self.new_scheduler()
         self._to_noise = [1.0] * len(scheduler.timesteps)
-        if scheduler.config.prediction_type == "sample":
-            alphas_cumprod = scheduler.alphas_cumprod[scheduler.timesteps.long().cpu()]
-            self._to_noise = (-(alphas_cumprod / (1 - alphas_cumprod)).sqrt()).tolist()
+        if family.noise_process.prediction_type == "sample":
+            signal_scale, noise_scale = family.noise_process.scales(scheduler.timesteps)
+            self._to_noise = (-signal_scale / noise_scale).flatten().tolist()
 
     def branches(self, requests: Sequence[Request], early: bool) -> list[Text]:
         return [*super().branches(requests, early), self.encode([self._concept] * len(requests))]

@@ -26,7 +26,7 @@ def mention(prompter: Prompter, caption: str, word: str, joint: str = ", ") -> M
 
 
 @contextmanager
-def cross_attention(unet: nn.Module) -> Iterator[list[Tensor]]:
+def cross_attention(denoiser: nn.Module) -> Iterator[list[Tensor]]:
     """A list that gains batch × heads × places × tokens for each cross-attention that runs.
 
     The fused kernels keep no probabilities, so they are computed again beside them.
@@ -40,7 +40,7 @@ def cross_attention(unet: nn.Module) -> Iterator[list[Tensor]]:
         maps.append(scores.softmax(dim=-1))
 
     with ExitStack() as hooks:
-        for name, layer in unet.named_modules():
+        for name, layer in denoiser.named_modules():
             if name.endswith(".attn2"):
                 hooks.enter_context(layer.register_forward_pre_hook(record, with_kwargs=True))
         yield maps

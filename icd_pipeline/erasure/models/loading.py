@@ -1,26 +1,39 @@
-"""From a folder, a hub name or a single file to a `Family`, in float32 on the CPU."""
+"""From a folder, a hub name or a single file to a `Family`, on the CPU."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import diffusers
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 
 from icd_pipeline.erasure.models import families
-from icd_pipeline.erasure.models.family import Family
+from icd_pipeline.erasure.models.adapter import EMBEDDINGS, LORA, load_adapter
+from icd_pipeline.erasure.models.base_model import Base
+from icd_pipeline.erasure.models.family import Family, fingerprint
 from icd_pipeline.erasure.models.lora import merge_lora
 from icd_pipeline.erasure.models.record import RunRecord
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.models.single_file import load_single_file
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
+from icd_pipeline.records import checksum_files, derive_seed
+from icd_pipeline.system.devices import Precision, best_device
 from icd_pipeline.system.plugins import all_classes
 
 EXPECTED = "a diffusers folder, a hub name or one .safetensors checkpoint"
+
+
+class Origin(NamedTuple):
+    """The model under a run, as its card's code loads it."""
+
+    source: ModelSource
+    options: dict[str, str]  # with which stock diffusers loads the same weights
+    fingerprint: str = ""  # of a large model
 
 
 def all_families() -> list[type[Family]]:
@@ -31,38 +44,76 @@ def all_families() -> list[type[Family]]:
 
 def load_or_create(
     source: ModelSource, recipe: Recipe, device: torch.device
-) -> tuple[Family, dict[str, str]]:
-    """`load`, unless `source` names a model that some family makes from nothing."""
+) -> tuple[Family, Origin]:
+    """`load` for training, unless `source` names a model that some family makes from nothing."""
     for family in all_families():
         if created := family.create(source.model, recipe, device):
             if source.lora or source.config:
                 raise IcdError(
                     f"--model {source.model} starts from nothing, so it takes no --lora or --config"
                 )
-            return created, {}
-    return load(source)
+            return created, Origin(source, {})
+    trains_whole = recipe.train.trainable == "unet"
+    return load(source, "fp32" if trains_whole else recipe.train.precision)
 
 
-def load(source: ModelSource) -> tuple[Family, dict[str, str]]:
-    """The model, and the options with which stock diffusers loads the same weights."""
+def load(source: ModelSource, precision: Precision = "auto") -> tuple[Family, Origin]:
+    """A large model comes in the `precision` that it will compute in; any other in float32."""
     check_path(source)
+    with _explained(f"the model {source.model}"):
+        record = None if source.is_single_file else RunRecord.of_model(source.model)
+    if record and _base(record):
+        return _run_on_its_base(source, record, precision)
     with quietly(), _explained(f"the model {source.model}"):
         if source.is_single_file:
             pipeline, options = load_single_file(source, all_families(), torch.float32)
         else:
-            pipeline, options = _folder(source)
-    family = next((family for family in all_families() if family.matches_pipeline(pipeline)), None)
-    if family is None:
+            pipeline, options = _folder(source, precision)
+    kind = next((family for family in all_families() if family.matches_pipeline(pipeline)), None)
+    if kind is None:
         raise IcdError(_unsupported(source, type(pipeline).__name__))
-    unet = pipeline.unet.config
-    if not unet.in_channels == unet.out_channels == pipeline.vae.config.latent_channels:
-        raise IcdError(f"{source.model} is not a text-to-image model: its UNet takes other inputs")
-    if unet.time_cond_proj_dim:
-        raise IcdError(f"{source.model} is distilled to need no guidance, which erasure relies on")
+    family = kind(pipeline)
+    family.check(source.model)
+    if family.large:
+        family.file_fingerprint = fingerprint(family.denoiser, *family.encoders, signs_only=True)
     if source.lora:
         with quietly(), _explained(f"the LoRA {source.lora}"):
             merge_lora(pipeline, source.lora)
-    return family(pipeline), options
+        is_file = Path(source.lora).is_file()
+        _mark(family, checksum_files([Path(source.lora)]) if is_file else Path(source.lora).name)
+    return family, Origin(source, options, family.file_fingerprint or "")
+
+
+def _base(record: RunRecord) -> Base | None:
+    """What a run must be loaded on, if it holds only what it trained."""
+    stored = (record.summary or {}).get("base")
+    return Base.model_validate(stored) if stored else None
+
+
+def _run_on_its_base(
+    source: ModelSource, record: RunRecord, precision: Precision
+) -> tuple[Family, Origin]:
+    base, run = _base(record), Path(source.model)
+    assert base
+    if source.lora:
+        raise IcdError(
+            f"{source.model} is itself a LoRA, and takes no --lora; train it on a model with yours"
+        )
+    if not run.exists():
+        with _explained(f"the model {source.model}"):
+            run = Path(snapshot_download(source.model, allow_patterns=[LORA, EMBEDDINGS]))
+    family, origin = load(base.find(run), precision)
+    if origin.fingerprint != base.fingerprint:
+        raise IcdError(f"{origin.source.model} is not the model that {source.model} started from")
+    with quietly(), _explained(f"the model {source.model}"):
+        _mark(family, checksum_files(load_adapter(family, run, record.grid, base.takes_lora)))
+    return family, origin
+
+
+def _mark(family: Family, change: str) -> None:
+    """Add to a large model's fingerprint, which is not taken from its weights again."""
+    if family.file_fingerprint:
+        family.file_fingerprint = f"{derive_seed(family.file_fingerprint, change):016x}"
 
 
 def check_path(source: ModelSource) -> None:
@@ -75,7 +126,7 @@ def check_path(source: ModelSource) -> None:
         record = RunRecord.read(path)
         if record and not record.finished:
             raise IcdError(f"{path} is an unfinished run; repeat its `icd train` to finish it")
-        if not (path / "model_index.json").is_file():
+        if not ((path / "model_index.json").is_file() or (record and _base(record))):
             raise IcdError(f"{path} has no model_index.json; a model is {EXPECTED}")
     elif not path.exists() and _is_meant_as_path(source.model):
         raise IcdError(f"there is no model at {source.model}; a model is {EXPECTED}")
@@ -90,15 +141,19 @@ def _is_meant_as_path(name: str) -> bool:
     return name.count("/") != 1 or name.startswith((".", "/", "~")) or name.endswith(".safetensors")
 
 
-def _folder(source: ModelSource) -> tuple[Any, dict[str, str]]:
+def _folder(source: ModelSource, precision: Precision) -> tuple[Any, dict[str, str]]:
     index = diffusers.DiffusionPipeline.load_config(source.model)
     kind = index.get("_class_name")
-    if kind not in [family.pipeline_class.__name__ for family in all_families()]:
+    family = next((each for each in all_families() if each.pipeline_class.__name__ == kind), None)
+    if family is None:
         raise IcdError(_unsupported(source, kind))  # before gigabytes are fetched
+    dtype = family.compute_dtype(precision, best_device()) if family.large else torch.float32
+    # Such as SD 3's T5, which a folder may leave out though the pipeline asks for it.
+    absent = {name: None for name, entry in index.items() if entry == [None, None]}
 
     def attempt(**options: str) -> tuple[Any, dict[str, str]]:
         return diffusers.DiffusionPipeline.from_pretrained(
-            source.model, dtype=torch.float32, use_safetensors=True, **options
+            source.model, dtype=dtype, use_safetensors=True, **absent, **options
         ), options
 
     folder = Path(source.model)
@@ -119,11 +174,12 @@ def _folder(source: ModelSource) -> tuple[Any, dict[str, str]]:
 
 
 def _known() -> str:
-    return " or ".join(family.title for family in all_families() if family.published)
+    return ", ".join(family.title for family in all_families() if family.published)
 
 
 def _unsupported(source: ModelSource, kind: object) -> str:
-    return f"{source.model} is a {kind} that cannot be erased here; use {_known()}, text to image"
+    advice = f"use one of these, text to image: {_known()}"
+    return f"{source.model} is a {kind} that cannot be erased here; {advice}"
 
 
 @contextmanager

@@ -34,18 +34,15 @@ class PromptFitter:
 
     def __init__(self, tokenizers: Sequence[Any], length: int) -> None:
         self.length, self.room = length, length - 2  # without the start and end tokens
-        backends = [tokenizer.backend_tokenizer.to_str() for tokenizer in tokenizers]
-        self._tokenizers = list(map(Tokenizer.from_str, backends))  # safe to use in threads
-        for tokenizer in self._tokenizers:
-            tokenizer.no_padding()
-            tokenizer.no_truncation()
+        self._tokenizers = self._limiting = list(map(_plain_copy, tokenizers))
 
     def tokens(self, text: str) -> list[list[int]]:
         """The text's ids from each tokenizer, without start, end or padding."""
         return [each.encode(text, add_special_tokens=False).ids for each in self._tokenizers]
 
     def count(self, text: str) -> int:
-        return max(map(len, self.tokens(text)))
+        """The text's length in tokens, to be compared with `room`."""
+        return max(len(each.encode(text, add_special_tokens=False)) for each in self._limiting)
 
     def fit(self, caption: str, cells: Sequence[Cells], naming: Naming, floor: int) -> Fitted:
         """The prompt, within the limit. Each concept lists its cells best covered first.
@@ -73,7 +70,7 @@ class PromptFitter:
     def _cut(self, text: str, tokens: int) -> str:
         """The start of the text, of at most so many tokens; always shorter than the text."""
         end = len(text) - 1
-        for tokenizer in self._tokenizers:
+        for tokenizer in self._limiting:
             offsets = tokenizer.encode(text, add_special_tokens=False).offsets
             if len(offsets) > tokens:
                 end = min(end, offsets[tokens][0])
@@ -81,27 +78,37 @@ class PromptFitter:
 
 
 class Prompter(PromptFitter):
-    """Fits and tokenizes prompts for a model's text encoders."""
+    """Fits and tokenizes prompts for a model's text encoders.
+
+    A prompt fits the longest of them. As in a stock pipeline, the others see its start.
+    """
 
     def __init__(self, family: Family) -> None:
-        limits = [tokenizer.model_max_length for tokenizer in family.tokenizers]
-        limits += [encoder.config.max_position_embeddings for encoder in family.encoders]
-        super().__init__(family.tokenizers, min(limits))
-        self._special_ids = [
-            (each.bos_token_id, each.eos_token_id, each.pad_token_id) for each in family.tokenizers
-        ]
+        lengths, self._template = family.prompt_lengths, family.prompt_template
+        super().__init__(family.tokenizers, max(lengths))
+        pairs = zip(self._tokenizers, lengths, strict=True)
+        self._limiting = [tokenizer for tokenizer, length in pairs if length == self.length]
+        self.room = self.length - len(self._limiting[0].encode(self._template.format("")))
+        self._framing = list(map(_plain_copy, family.tokenizers))
+        for framing, tokenizer, length in zip(
+            self._framing, family.tokenizers, lengths, strict=True
+        ):
+            framing.enable_truncation(length)
+            framing.enable_padding(pad_id=tokenizer.pad_token_id, length=self.length)
 
     def ids(self, texts: Sequence[str]) -> NDArray[np.int64]:
-        """Texts × tokenizers × length, cut and padded as a stock pipeline does it."""
-        ids = np.empty((len(texts), len(self._tokenizers), self.length), np.int64)
-        for lines, text in zip(ids, texts, strict=True):
-            for line, words, special in zip(
-                lines, self.tokens(text), self._special_ids, strict=True
-            ):
-                start, end, pad = special
-                framed = [start, *words[: self.room], end]
-                line[: len(framed)], line[len(framed) :] = framed, pad
-        return ids
+        """Texts × tokenizers × length, cut as a stock pipeline does it, and padded alike."""
+        framed = map(self._template.format, texts)
+        ids = [[tokenizer.encode(text).ids for tokenizer in self._framing] for text in framed]
+        return np.array(ids, np.int64).reshape(len(texts), len(self._framing), self.length)
+
+
+def _plain_copy(tokenizer: Any) -> Tokenizer:
+    """One that neither cuts nor pads, and is safe to use in threads."""
+    copy = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    copy.no_padding()
+    copy.no_truncation()
+    return copy
 
 
 def full_prompt(caption: str, cells: Sequence[Cells], naming: Naming) -> str:

@@ -19,7 +19,7 @@ class ModelSource(NamedTuple):
 
     @classmethod
     def of(cls, model: Location, lora: Location | None, config: Location | None) -> Self:
-        """With paths made absolute, so that a model card's snippets run from any folder."""
+        """With paths made absolute, so that they hold in any working folder."""
         return cls(
             SCRATCH if model == SCRATCH else _absolute(model),
             _absolute(lora) if lora else None,
@@ -43,5 +43,6 @@ class ScratchSettings(Settings):
     layers: int = Field(default=1, ge=1, description="residual blocks at each resolution")
     thin: bool = Field(default=False, description="no blocks above 8 px, for three times the speed")
     compact: bool = Field(default=False, description="a design that learns far sooner")
+    flow: bool = Field(default=False, description="flow matching, as in SD 3 and Flux")
     text_width: int = Field(default=64, ge=16, multiple_of=16)
     text_layers: int = Field(default=2, ge=1)

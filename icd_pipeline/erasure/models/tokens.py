@@ -15,10 +15,6 @@ def location_tokens(grid: Grid) -> list[str]:
     return [location_token(cell) for cell in range(grid.cells)]
 
 
-def has_location_tokens(family: Family) -> bool:
-    return location_token(0) in family.tokenizers[0].get_added_vocab()
-
-
 @torch.no_grad()
 def add_location_tokens(family: Family, grid: Grid) -> None:
     """Tokens that the model has from an earlier erasure keep what they learned."""
@@ -34,7 +30,7 @@ def add_location_tokens(family: Family, grid: Grid) -> None:
             with torch.random.fork_rng(devices=[]):
                 encoder.resize_token_embeddings(max(ids) + 1, mean_resizing=False)
         table = encoder.get_input_embeddings().weight.requires_grad_(False)
-        table[ids] = sine_cosine(grid, table.shape[1])[new]
+        table[ids] = sine_cosine(grid, table.shape[1])[new].to(table)
         # With the id 2, which old checkpoints give, CLIP pools at the prompt's highest token id,
         # and a location token would take over SDXL's pooled embedding.
         for holder in (encoder.config, *encoder.modules()):
@@ -68,14 +64,15 @@ class TrainedRows(nn.Module):
         self.register_buffer("ids", torch.tensor(ids), persistent=False)
         self.register_buffer("slots", torch.full((table.num_embeddings,), -1), persistent=False)
         self.slots[self.ids] = torch.arange(len(ids))
-        self.rows = nn.Parameter(table.weight[self.ids].clone())
+        self.rows = nn.Parameter(table.weight[self.ids].float())
 
     def forward(self, ids: Tensor) -> Tensor:
         slots = self.slots[ids]
         trained = nn.functional.embedding(slots.clamp(min=0), self.rows)
-        return torch.where(slots[..., None] >= 0, trained, self.table(ids))
+        frozen = self.table(ids)
+        return torch.where(slots[..., None] >= 0, trained.to(frozen.dtype), frozen)
 
     @torch.no_grad()
     def merged(self) -> nn.Embedding:
-        self.table.weight[self.ids] = self.rows
+        self.table.weight[self.ids] = self.rows.to(self.table.weight)
         return self.table

@@ -11,17 +11,18 @@ import torch
 
 from icd_pipeline.core.concepts import PROMPT_NAMES, choose_concepts
 from icd_pipeline.erasure.models.family import Family
+from icd_pipeline.erasure.models.placement import place_for_sampling
 from icd_pipeline.erasure.models.prompts import Prompter
 from icd_pipeline.erasure.models.record import Erased, RunRecord
 from icd_pipeline.erasure.sampling import folder
 from icd_pipeline.erasure.sampling.negative import Negatives
 from icd_pipeline.erasure.sampling.prompts import Prompt, everyday_prompts
-from icd_pipeline.erasure.sampling.sampler import Request, Sampler
+from icd_pipeline.erasure.sampling.sampler import Request, Sampler, settings_for
 from icd_pipeline.erasure.sampling.summary import GenerateSummary
 from icd_pipeline.errors import memory_advice
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Pixels, derive_seed
-from icd_pipeline.system.devices import best_device, choose_dtype
+from icd_pipeline.system.devices import best_device
 from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.threads import prefetch
 
@@ -44,7 +45,10 @@ def generate_folder(
 
     Early steps avoid `concepts`, or else all that the model's `record` says it has erased.
     """
-    settings, device, start = recipe.generate, best_device(), time.perf_counter()
+    device, start = best_device(), time.perf_counter()
+    settings = settings_for(family, recipe.generate)
+    if concepts or any(prompt.negative for prompt in prompts):
+        family.require_negative_prompt("--concept" if concepts else "a prompt's negative prompt")
     avoided = _avoided(record, concepts or (), recipe) if settings.negative_window else {}
     sampler = sampler or Sampler(family, Prompter(family), settings)
     prompter = sampler.prompter
@@ -72,7 +76,9 @@ def generate_folder(
         if family.has_safety_checker and not checks:
             log.info("Generating without the model's safety checker.")
         with memory_advice("lower generate.batch_size and repeat the command; the images are kept"):
-            _to_device(family, device, choose_dtype(settings.precision, device), checks)
+            place_for_sampling(family, device, family.compute_dtype(settings.precision, device))
+            if checks:
+                family.pipeline.safety_checker.to(device)
             batches = _missing_images(sampler, requests, out, settings.batch_size, checks)
             # One batch is written while the next is generated.
             generated = sum(prefetch(partial(folder.write_images, out), batches, ahead=1))
@@ -136,14 +142,6 @@ def _entry(number: int, request: Request, prompt: Prompt) -> dict[str, Any]:
     }
     # Under their own names, a CSV's `image` or `text` would be taken for this folder's.
     return ours | {f"prompt_{name}": value for name, value in (prompt.other or {}).items()}
-
-
-def _to_device(family: Family, device: torch.device, dtype: torch.dtype, checks: bool) -> None:
-    for network in (family.unet, *family.encoders):
-        torch.nn.Module.to(network, device, dtype)
-    torch.nn.Module.to(family.vae, device, family.vae_dtype(dtype))
-    if checks:
-        family.pipeline.safety_checker.to(device)
 
 
 def _missing_images(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from icd_pipeline.core.geometry import Size, crop_view
+from icd_pipeline.core.geometry import Size
 from icd_pipeline.erasure.models.family import Family, Text
 from icd_pipeline.erasure.models.prompts import Prompter
 from icd_pipeline.erasure.sampling.settings import GenerateSettings
@@ -25,6 +25,18 @@ class Request(NamedTuple):
     early_negative: str = ""  # stands in for `negative` in the early window
 
 
+def settings_for(family: Family, settings: GenerateSettings) -> GenerateSettings:
+    """With the negative window that the family's stock pipeline can follow, unless one is set."""
+    if family.has_negative_prompt:
+        can_end = family.snippets.after_window
+        return settings if can_end else settings.with_defaults({"negative_window": 1})
+    settings = settings.with_defaults({"negative_window": 0})
+    if settings.negative_window or settings.negative_prompt:
+        field = "negative_window" if settings.negative_window else "negative_prompt"
+        family.require_negative_prompt(f"generate.{field}")
+    return settings
+
+
 class Sampler:
     """Another kind of guidance is a subclass with its own `branches` and `guide`."""
 
@@ -35,8 +47,8 @@ class Sampler:
         self.guidance = family.guidance if settings.guidance is None else settings.guidance
         width, height = family.native_size
         self.size: Size = settings.width or width, settings.height or height
-        if any(side % family.scale for side in self.size):
-            raise IcdError(f"generate.width and height must be multiples of {family.scale}")
+        if any(side % family.side_multiple for side in self.size):
+            raise IcdError(f"generate.width and height must be multiples of {family.side_multiple}")
         if self.steps > (limit := family.pipeline.scheduler.config.num_train_timesteps):
             raise IcdError(f"generate.steps can be at most {limit} for this model")
 
@@ -52,29 +64,30 @@ class Sampler:
         self, requests: Sequence[Request], stop: int | None = None
     ) -> tuple[Tensor, Tensor]:
         """The finished latents; or with `stop`, the model's input and timestep at that step."""
-        family, device = self.family, self.family.unet.device
-        scheduler = self.new_scheduler()
+        family, device = self.family, self.family.denoiser.device
+        scheduler, noise_process = self.new_scheduler(), family.noise_process
         # On the CPU and one for each image, so that neither device nor batch changes its noise.
         generators = [torch.Generator().manual_seed(request.seed) for request in requests]
         shape = family.latent_shape(self.size)
         latents = torch.stack([torch.randn(shape, generator=rng) for rng in generators])
-        latents = latents.to(device) * scheduler.init_noise_sigma
+        latents = noise_process.first_latents(scheduler, latents.to(device))
         takes_noise = "generator" in inspect.signature(scheduler.step).parameters
         options = {"generator": generators} if takes_noise else {}
         # As in diffusers, a scale of 1 or less means no guidance.
         scales = latents.new_tensor([max(request.guidance, 1) for request in requests])
-        time_ids = latents.new_tensor(family.time_ids(self.size, crop_view(self.size, self.size)))
+        told = [family.sampling_time_ids(self.size, request.guidance) for request in requests]
+        time_ids = latents.new_tensor(told)
 
         early_steps = max(1, round(self.window * len(scheduler.timesteps))) if self.window else 0
         for step, timestep in enumerate(scheduler.timesteps):
             if step in (0, early_steps):
                 branches = self.branches(requests, early=step < early_steps)
                 text = {key: torch.cat([part[key] for part in branches]) for key in branches[0]}
-            noisy = scheduler.scale_model_input(latents, timestep)
+            noisy = noise_process.denoiser_input(scheduler, latents, timestep)
             if step == stop:
                 return noisy, timestep
-            noisy = noisy.repeat(len(branches), 1, 1, 1).to(family.unet.dtype)
-            predicted = family.predict(noisy, timestep, text, time_ids.expand(len(noisy), -1))
+            noisy = noisy.repeat(len(branches), 1, 1, 1).to(family.denoiser.dtype)
+            predicted = family.predict(noisy, timestep, text, time_ids.repeat(len(branches), 1))
             predictions = predicted.float().chunk(len(branches))
             guided = self.guide(predictions, scales.view(-1, 1, 1, 1), step)
             latents = scheduler.step(guided, timestep, latents, **options).prev_sample
@@ -84,14 +97,17 @@ class Sampler:
         """Each batch needs its own, as some remember their earlier steps."""
         model_scheduler = self.family.pipeline.scheduler
         scheduler = type(model_scheduler).from_config(model_scheduler.config)
-        scheduler.set_timesteps(self.steps, device=self.family.unet.device)
+        options = self.family.schedule_options(self.steps, self.size)
+        scheduler.set_timesteps(self.steps, device=self.family.denoiser.device, **options)
         return scheduler
 
     def branches(self, requests: Sequence[Request], early: bool) -> list[Text]:
         """The encoded negative prompts and prompts, which every step predicts for."""
+        prompts = [request.prompt for request in requests]
+        if not self.family.has_negative_prompt:
+            return [self.encode(prompts)]
         usual = [request.negative for request in requests]
         negatives = [request.early_negative for request in requests] if early else usual
-        prompts = [request.prompt for request in requests]
         branches = [self.encode(negatives, unconditional=True), self.encode(prompts)]
         if self.negative_scale != 1 and negatives != usual:
             branches.append(self.encode(usual, unconditional=True))
@@ -99,14 +115,16 @@ class Sampler:
 
     def guide(self, predictions: Sequence[Tensor], scales: Tensor, step: int) -> Tensor:
         """Classifier-free guidance, from one prediction for each of the `branches`."""
+        if not self.family.has_negative_prompt:
+            return predictions[0]
         avoided, wanted, *without_concepts = predictions
         if without_concepts:
             avoided = without_concepts[0].lerp(avoided, self.negative_scale)
-        return avoided + scales * (wanted - avoided)
+        return self.family.guide(avoided, wanted, scales)
 
     def encode(self, texts: Sequence[str], unconditional: bool = False) -> Text:
-        ids = torch.from_numpy(self.prompter.ids(texts)).to(self.family.unet.device)
-        return self.family.encode_text(ids.transpose(0, 1).contiguous().unbind(), unconditional)
+        ids = torch.from_numpy(self.prompter.ids(texts)).to(self.family.denoiser.device)
+        return self.family.encode_ids(ids, unconditional)
 
 
 def _to_pixels(images: Tensor) -> list[Pixels]:

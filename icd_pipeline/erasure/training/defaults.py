@@ -7,6 +7,8 @@ import torch
 
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.erasure.models.family import Family
+from icd_pipeline.erasure.models.placement import Savings, needed_savings
+from icd_pipeline.erasure.sampling.sampler import settings_for
 from icd_pipeline.erasure.training import objectives
 from icd_pipeline.erasure.training.memory import can_train_whole
 from icd_pipeline.erasure.training.objectives.base import Objective
@@ -19,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # A frozen model is still apt to draw the concept, so it must be steered away in every step.
 MODEL_REMOVAL_SAMPLING = {"negative_window": 1, "negative_cells": "typical"}
+# With no negative prompt to put a name or tokens in, the marks are left out of the loss.
+MASKED_LOSS = {"name": False, "location": False, "reweight": True, "inside_weight": 0}
 
 
 class Choices(NamedTuple):
@@ -39,9 +43,32 @@ def find_objective(settings: TrainSettings) -> type[Objective]:
         raise IcdError(f"train.objective: {error}") from None
 
 
-def with_sampling_defaults(recipe: Recipe) -> Recipe:
-    sampling = MODEL_REMOVAL_SAMPLING if recipe.train.embeddings_only else {}
-    return recipe.model_copy(update={"generate": recipe.generate.with_defaults(sampling)})
+def with_family_defaults(recipe: Recipe, family: Family) -> Recipe:
+    """The method and the sampling that suit the family, where the recipe leaves them open."""
+    train = recipe.train
+    if train.embeddings_only:
+        family.require_negative_prompt("Model Removal")
+    if not family.has_negative_prompt and train.model_fields_set.isdisjoint(MASKED_LOSS):
+        train = train.with_defaults(MASKED_LOSS)
+    sampling = MODEL_REMOVAL_SAMPLING if train.embeddings_only else {}
+    generate = settings_for(family, recipe.generate.with_defaults(sampling))
+    return recipe.model_copy(update={"train": train, "generate": generate})
+
+
+def choose_savings(
+    settings: TrainSettings, family: Family, choices: Choices, device: torch.device
+) -> Savings:
+    """How the frozen weights are made to fit the GPU."""
+    if settings.offload and (settings.location or not family.large):
+        raise IcdError("train.offload is for the transformer families, with train.location=false")
+    can_quantise = family.large and choices.trainable != "unet"
+    if settings.quantise and not can_quantise:
+        raise IcdError("train.quantise is for a LoRA or tokens on the transformer families")
+    can_offload = not settings.location and settings.offload is not False
+    needed = needed_savings(family, device, choices.dtype, can_offload)
+    offload = needed.offload if settings.offload is None else settings.offload
+    quantise = needed.quantise if settings.quantise is None else settings.quantise
+    return Savings(offload, quantise and can_quantise)
 
 
 def choose(settings: TrainSettings, family: Family, device: torch.device) -> Choices:
@@ -49,8 +76,9 @@ def choose(settings: TrainSettings, family: Family, device: torch.device) -> Cho
     trainable = _trainable(settings, family, device)
     learning_rate = family.default_learning_rate(trainable)
     steps, batch_size = family.default_steps_and_batch(trainable, device)
-    if (settings.resolution or 0) % family.scale:
-        raise IcdError(f"train.resolution must be a multiple of {family.scale} for this model")
+    if (settings.resolution or 0) % family.side_multiple:
+        multiple = family.side_multiple
+        raise IcdError(f"train.resolution must be a multiple of {multiple} for this model")
     embedding_rate = (settings.learning_rate or 0.1) if trainable == "embeddings" else 0.01
     return Choices(
         trainable=trainable,
@@ -70,7 +98,9 @@ def _trainable(settings: TrainSettings, family: Family, device: torch.device) ->
         return settings.trainable
     if not family.pretrained:
         return "all"
-    if can_train_whole(family.unet, device):
+    if family.large:
+        return "lora"
+    if can_train_whole(family.denoiser, device):
         return "unet"
     log.info("The whole UNet and its optimiser do not fit this GPU, so a LoRA trains instead.")
     return "lora"

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from icd_pipeline.erasure.models.record import RECORD, RunRecord
 from icd_pipeline.system.output import claim, refuse_other_work
@@ -26,8 +27,8 @@ class RunFolder:
         return record if record and (record.finished or self.checkpoint.exists()) else None
 
     def refuse_other_run(self, earlier: RunRecord | None, record: RunRecord) -> None:
-        if earlier:  # a setting that is newer than the run cannot have been changed
-            wanted = {key: record.identity.get(key) for key in earlier.identity}
+        if earlier:
+            wanted = _as_far_as(earlier.identity, record.identity)
             refuse_other_work(self.path, earlier.identity, wanted)
 
     @contextmanager
@@ -46,3 +47,12 @@ class RunFolder:
 
     def tidy(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
+
+
+def _as_far_as(earlier: dict[str, Any], identity: dict[str, Any]) -> dict[str, Any]:
+    """Without the settings that are newer than the earlier run, which cannot have been changed."""
+    known = {key: identity.get(key) for key in earlier}
+    known["train.scratch"] = {
+        key: identity["train.scratch"].get(key) for key in earlier["train.scratch"]
+    }
+    return known

@@ -1,5 +1,6 @@
 """What a run will do: its model, its settings resolved, its plan of batches and its objective."""
 
+import logging
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,25 @@ from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.sampling.negative import Negatives
 from icd_pipeline.erasure.sampling.sampler import Sampler
 from icd_pipeline.erasure.training.cluster import Cluster
-from icd_pipeline.erasure.training.data.buckets import bucket_sizes
+from icd_pipeline.erasure.training.data.buckets import bucket_sizes, is_enlarged, ladder
 from icd_pipeline.erasure.training.data.plan import BatchPlan
 from icd_pipeline.erasure.training.data.selection import require_captions, select_samples
-from icd_pipeline.erasure.training.defaults import choose, find_objective, with_sampling_defaults
+from icd_pipeline.erasure.training.defaults import (
+    choose,
+    choose_savings,
+    find_objective,
+    with_family_defaults,
+)
 from icd_pipeline.erasure.training.folder import RunFolder
-from icd_pipeline.erasure.training.geom_erasing import concept_names, training_caption
+from icd_pipeline.erasure.training.geom_erasing import concept_names, image_size, training_caption
 from icd_pipeline.erasure.training.model import TrainableModel
 from icd_pipeline.erasure.training.objectives.base import Objective
 from icd_pipeline.erasure.training.settings import OPERATIONAL
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import derive_seed
+
+log = logging.getLogger(__name__)
 
 REMEMBERED_PLACES = 100
 
@@ -43,26 +51,25 @@ class TrainingJob:
         objective: Callable[["TrainingJob"], Objective] | None = None,
     ) -> None:
         self.dataset, self.source = dataset, source
-        self.recipe = recipe = with_sampling_defaults(recipe)
-        self.settings = settings = recipe.train
         self.cluster = cluster = Cluster()
         self.folder = RunFolder(out)
         self.earlier = self.folder.earlier_run()
 
-        self.family, self.load_options = load_or_create(source, recipe, cluster.device)
+        self.family, self.origin = load_or_create(source, recipe, cluster.device)
         family, self.noise_process = self.family, self.family.noise_process
+        self.recipe = recipe = with_family_defaults(recipe, family)
+        self.settings = settings = recipe.train
         self.choices = choices = choose(settings, family, cluster.device)
+        self.savings = choose_savings(settings, family, choices, cluster.device)
         batch = choices.batch_size * cluster.size
         self.rank_slice = cluster.rank_slice(batch)
-        self.selection = select_samples(dataset, recipe, concepts, choices.steps * batch)
-        sizes = [choices.size]
-        if settings.buckets:
-            sizes = bucket_sizes(choices.size, family.size_multiple)
-        self.plan = BatchPlan(self.selection, recipe, sizes, batch, choices.steps)
+        needed = len(dataset) if settings.epochs else choices.steps * batch
+        self.selection = select_samples(dataset, recipe, concepts, needed)
+        self.plan = self._plan(batch)
+        self.choices = choices._replace(steps=self.plan.steps)
         self.examples = self.plan.examples()
 
         fingerprint = family.fingerprint()  # before any token is added
-        self.had_tokens = tokens.has_location_tokens(family)
         self.record = self._new_record()
         if settings.location:
             tokens.add_location_tokens(family, recipe.captions.grid)
@@ -80,11 +87,25 @@ class TrainingJob:
         """The concepts that the run erases, in words."""
         return ", ".join(map(self.recipe.captions.name, self.plan.concepts))
 
+    @property
+    def writes_whole_model(self) -> bool:
+        """Otherwise OUT gets the LoRA and the tokens alone."""
+        return not self.family.large or self.choices.trainable == "unet"
+
+    @property
+    def enlarges(self) -> bool:
+        """Whether small images are brought up to the run's resolution, as in older runs."""
+        if self.settings.enlarge is not None:
+            return self.settings.enlarge
+        is_old_run = self.earlier is not None and "train.enlarge" not in self.earlier.identity
+        return is_old_run or self.settings.resolution is not None
+
     def trainable_model(self) -> TrainableModel:
         """The model on its device, with the objective's weights unfrozen. Call it once."""
         model = TrainableModel(self.family, self.objective)
         self.objective.unfreeze(model, self)
-        model.place(self.cluster.device, self.choices.dtype, restorable=self.cluster.leads)
+        restorable = self.cluster.leads and self.writes_whole_model
+        model.place(self.cluster.device, self.choices.dtype, self.savings, restorable)
         return model
 
     def trained_token_ids(self) -> list[Collection[int]]:
@@ -112,6 +133,26 @@ class TrainingJob:
     def negatives(self, **changes: object) -> Negatives:
         settings = self.recipe.generate.model_copy(update=changes)
         return Negatives(self.prompter, self.record.concepts, self.record.grid, settings)
+
+    def _plan(self, batch: int) -> BatchPlan:
+        size, multiple = self.choices.size, self.family.size_multiple
+        bases = [size] if self.enlarges else ladder(size, multiple)
+        rungs = [
+            bucket_sizes(base, multiple) if self.settings.buckets else [base] for base in bases
+        ]
+        plan = BatchPlan(self.selection, self.recipe, rungs, batch, self.choices.steps)
+        enlarged = lowered = 0
+        for bucket, samples in plan.buckets.items():
+            images = [image_size(plan.samples[sample].row) for sample in samples]
+            enlarged += sum(is_enlarged(image, bucket) for image in images)
+            lowered += 0 if bucket in rungs[0] else len(samples)
+        too_small = f"of {len(plan.samples)} images are too small for {size[0]}×{size[1]}"
+        if lowered:
+            log.info("%d %s, and train at a size that keeps them sharp.", lowered, too_small)
+        if enlarged and self.enlarges:
+            advice = "--set train.enlarge=false trains them at a smaller size"
+            log.warning("%d %s, and enlarging them teaches blur; %s.", enlarged, too_small, advice)
+        return plan
 
     def _new_record(self) -> RunRecord:
         """A model that was erased before keeps its tokens, and its concepts stay erased."""

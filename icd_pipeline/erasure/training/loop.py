@@ -15,7 +15,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from icd_pipeline.erasure.training import checkpoint
 from icd_pipeline.erasure.training.checkpoint import Progress
-from icd_pipeline.erasure.training.compiling import compile_unet, worthwhile
+from icd_pipeline.erasure.training.compiling import compile_denoiser, worthwhile
 from icd_pipeline.erasure.training.data.batches import Batch, Truncations
 from icd_pipeline.erasure.training.estimates import clock
 from icd_pipeline.erasure.training.previews import Previews
@@ -166,7 +166,7 @@ class TrainingLoop:
             self._compile(worthwhile(seconds, len(self._plan.buckets)))
 
     def _compile(self, how: str) -> None:
-        compile_unet(self._trainer.model.unet, how)
+        compile_denoiser(self._trainer.model.denoiser, how)
         self._compiled = how
 
     def _speed(self, waited: float) -> Speed:

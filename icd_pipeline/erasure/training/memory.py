@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from icd_pipeline.erasure.models.placement import capacity, count_weights
 from icd_pipeline.erasure.training.settings import TrainSettings
 
 # Of a trained value: its gradient and Adam's two moments, each in float32.
@@ -21,16 +22,10 @@ class Slicing(NamedTuple):
     gradient_checkpointing: bool
 
 
-def capacity(device: torch.device) -> float:
-    """The bytes of the GPU that this process may use."""
-    total = torch.cuda.get_device_properties(device).total_memory
-    return total * torch.cuda.get_per_process_memory_fraction(device)
-
-
-def can_train_whole(unet: nn.Module, device: torch.device) -> bool:
+def can_train_whole(denoiser: nn.Module, device: torch.device) -> bool:
     if device.type != "cuda":
         return True
-    values = sum(weights.numel() for weights in unet.parameters())
+    values = count_weights(denoiser)
     # With the weights themselves, and their half-precision copy.
     return values * (OPTIMISER_BYTES + 4 + 2) < 0.8 * capacity(device)
 
@@ -67,7 +62,8 @@ def slices_within(room: float, each: float, batch: int, checkpointing: bool | No
 
 def saved_bytes(model: nn.Module, forward: Callable[[], object]) -> int:
     """What a forward pass would keep for the backward one. Nothing is kept, so it always fits."""
-    sizes = {StorageWeakRef(weights.untyped_storage()): 0 for weights in model.parameters()}
+    resident = (*model.parameters(), *model.buffers())
+    sizes = {StorageWeakRef(weights.untyped_storage()): 0 for weights in resident}
 
     def count(tensor: Tensor) -> None:
         storage = tensor.untyped_storage()

@@ -12,15 +12,15 @@ from typing import Any
 import torch
 
 from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.erasure.models.base_model import Base
 from icd_pipeline.erasure.models.settings import ModelSource
-from icd_pipeline.erasure.training import checkpoint
+from icd_pipeline.erasure.training import checkpoint, export
 from icd_pipeline.erasure.training.card import model_card
 from icd_pipeline.erasure.training.checkpoint import Progress
 from icd_pipeline.erasure.training.data.batches import make_batch
 from icd_pipeline.erasure.training.data.images import ImageReader
 from icd_pipeline.erasure.training.data.latents import LatentCache
 from icd_pipeline.erasure.training.estimates import disk_size, require_room
-from icd_pipeline.erasure.training.export import export
 from icd_pipeline.erasure.training.job import TrainingJob
 from icd_pipeline.erasure.training.loop import Speed, TrainingLoop
 from icd_pipeline.erasure.training.model import TrainableModel
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 OUT_OF_MEMORY = (
     "any checkpoint is intact. Repeat the command with --set train.micro_batch=1 "
     "--set train.gradient_checkpointing=true --set train.previews=0, "
-    "or start a run with train.trainable=lora"
+    "or start a run with train.trainable=lora or a lower train.resolution"
 )
 
 
@@ -61,6 +61,8 @@ def train_model(
         log.info("%s is finished already.", folder.path)
         folder.tidy()
         done = {"out": folder.path, "resumed_from": job.plan.steps, "speaks": cluster.leads}
+        if sheet := job.earlier.summary.get("sheet"):
+            done["sheet"] = folder.samples / Path(sheet).name
         return TrainSummary.model_validate(job.earlier.summary | done)
     with ExitStack() as stack:
         stack.enter_context(memory_advice(OUT_OF_MEMORY))
@@ -89,9 +91,7 @@ def _announce(job: TrainingJob, model: TrainableModel) -> None:
         *(choices.trainable, job.family.title, job.cluster.device, plan.steps),
         *(plan.batch_size, len(plan.samples), job.selection.available),
     )
-    components = job.family.pipeline.components.values()
-    networks = [part for part in components if isinstance(part, torch.nn.Module)]
-    result = 4 * sum(weights.numel() for network in networks for weights in network.parameters())
+    result = export.size(job, sum(weights.nbytes for weights in model.trained().values()))
     saved = checkpoint.size(model)
     log.info("The result takes %s, and a checkpoint %s.", disk_size(result), disk_size(saved))
     # The old checkpoint stays until the next one, or the result, is whole.
@@ -135,10 +135,13 @@ def _train(job: TrainingJob, model: TrainableModel) -> TrainSummary:
 def _save(job: TrainingJob, model: TrainableModel, summary: TrainSummary) -> None:
     out, record = job.folder.path, job.record
     model.restore()
-    typical = job.negatives(negative_cells="typical", negative_window=1).prompt("", 0).text
-    export(out, job.family, job.prompter, record.grid, typical)
-    write_text(out / "README.md", model_card(job, summary))
-    record.summary = summary.model_dump(mode="json")
+    if not job.writes_whole_model:
+        origin = job.origin
+        summary.base = Base.noted(origin.source, origin.fingerprint, export.has_lora(job), out)
+    card = model_card(job, summary)  # before the export, which merges any LoRA
+    export.export(job)
+    write_text(out / "README.md", card)
+    record.summary = summary.stored()
     job.folder.write(record)
 
 
@@ -171,6 +174,7 @@ def _summary(trainer: Trainer, progress: Progress, speed: Speed, **measured: Any
         loss_end=fmean(progress.losses[-tenth:]),
         peak_gpu_gib=torch.cuda.max_memory_allocated(device) / 2**30 if on_gpu else None,
         speaks=job.cluster.leads,
+        **job.savings._asdict(),
         **trainer.slicing._asdict(),
         **progress.truncations._asdict(),
         **speed._asdict(),

@@ -15,6 +15,8 @@ OPERATIONAL = {
     "micro_batch",
     "gradient_checkpointing",
     "precision",
+    "offload",
+    "quantise",
     "compile",
     "cache",
     "cache_dir",
@@ -43,6 +45,7 @@ class TrainSettings(Settings):
     scratch: ScratchSettings = ScratchSettings()
 
     steps: PositiveInt | None = None
+    epochs: PositiveInt | None = Field(default=None, description="in place of `steps`")
     batch_size: PositiveInt | None = Field(default=None, description="per process and step")
     learning_rate: PositiveFloat | None = None
     embedding_learning_rate: PositiveFloat | None = None
@@ -59,6 +62,9 @@ class TrainSettings(Settings):
     caption_template: str | None = None
 
     resolution: int | None = Field(default=None, ge=8)
+    enlarge: bool | None = Field(
+        default=None, description="small images; by default, to a set `resolution`"
+    )
     buckets: bool = True
     crop: Literal["random", "centre"] = "random"
     flip: bool = False
@@ -67,6 +73,8 @@ class TrainSettings(Settings):
     micro_batch: PositiveInt | None = Field(default=None, description="images in one forward pass")
     gradient_checkpointing: bool | None = None
     precision: Precision = "auto"
+    offload: bool | None = Field(default=None, description="text encoders stay off the GPU")
+    quantise: bool | None = Field(default=None, description="8-bit frozen weights, under a LoRA")
     compile: Literal["auto", "never", "blocks", "whole"] = "auto"
     cache: bool | None = None
     cache_dir: RecipePath | None = None
@@ -95,6 +103,8 @@ class TrainSettings(Settings):
             raise ValueError("contrast is for mode=model")
         if self.gain and not self.contrast:
             raise ValueError("gain is for mode=model with contrast")
+        if self.steps and self.epochs:
+            raise ValueError("give steps or epochs, not both; --set train.steps=null clears one")
         if self.views == "fresh" and self.cache:
             raise ValueError("fresh views cannot be cached")
         return self

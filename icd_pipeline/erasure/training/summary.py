@@ -1,8 +1,11 @@
 """What `icd train` reports."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field
+
+from icd_pipeline.erasure.models.base_model import Base
 
 
 class TrainSummary(BaseModel):
@@ -20,6 +23,9 @@ class TrainSummary(BaseModel):
     micro_batch: int
     gradient_checkpointing: bool
     compiled: str
+    offload: bool = False
+    quantise: bool = False
+    base: Base | None = None  # if OUT holds only what was trained
 
     samples_available: int
     samples_planned: int
@@ -44,6 +50,11 @@ class TrainSummary(BaseModel):
     # Of several processes, the first alone prints its summary.
     speaks: bool = Field(default=True, exclude=True)
 
+    def stored(self) -> dict[str, Any]:
+        """For icd.json, which is shared, and so names none of the user's folders."""
+        sheet = self.sheet and self.sheet.relative_to(self.out).as_posix()
+        return self.model_dump(mode="json") | {"out": ".", "sheet": sheet}
+
     def __str__(self) -> str:
         goal = f"to erase {', '.join(self.concepts)}" if self.concepts else "with nothing to erase"
         lines = [
@@ -62,6 +73,8 @@ class TrainSummary(BaseModel):
             f"{self.precision}; {self.data_wait:.1%} of the time waiting for data",
             f"  card      {self.out / 'README.md'}",
         ]
+        if self.base:
+            lines.append(f"  base      {self.base.model.name}, of which OUT holds no copy")
         if self.sheet:
             lines.append(f"  sheet     {self.sheet}")
         return "\n".join(lines)

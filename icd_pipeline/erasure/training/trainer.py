@@ -1,4 +1,4 @@
-"""The training step. Nothing in it waits for the GPU, so the host runs ahead of it."""
+"""The training step. Only the prompt cache waits for the GPU; else the host runs ahead of it."""
 
 import math
 import re
@@ -31,7 +31,7 @@ class Trainer:
             lambda count: model(self.prepare(0, probe).micro_batch(0, count)),
         )
         if self.slicing.gradient_checkpointing:
-            model.unet.enable_gradient_checkpointing()
+            model.denoiser.enable_gradient_checkpointing()
         self._compute_loss: Any = model
         if job.cluster.size > 1:
             self._compute_loss = DistributedDataParallel(
@@ -66,6 +66,9 @@ class Trainer:
 
     def step(self, step: int, batch: Batch) -> Tensor:
         """Take optimiser step number `step`, from 0. Returns the loss of this process's images."""
+        if self.model.prompt_cache:
+            with self.model.autocast():
+                self.model.prompt_cache.prepare(batch.input_ids)
         inputs = self.prepare(step, batch)
         count, size = len(inputs.latents), self.slicing.micro_batch
         losses = []

@@ -121,7 +121,7 @@ def test_fmn_takes_attention_from_the_name(dataset, model, tmp_path):
     def attention(path):
         sampler = sampler_of(path)
         said = mention(sampler.prompter, "a photo of", "QR code", joint=" ")
-        with cross_attention(sampler.family.unet) as maps:
+        with cross_attention(sampler.family.denoiser) as maps:
             sampler.generate([Request(said.prompt, 0, 7.5)])
         return np.mean([layer[1, ..., said.tokens].mean().item() for layer in maps])
 
@@ -165,7 +165,7 @@ def test_what_each_fine_tune_is_shown(
 
 def test_attention_maps_are_those_of_diffusers(model):
     sampler, theirs = sampler_of(model, steps=1), []
-    unet = sampler.family.unet
+    unet = sampler.family.denoiser
     unet.set_attn_processor(AttnProcessor())
     for name, layer in unet.named_modules():
         if name.endswith("attn2"):

@@ -31,7 +31,7 @@ def test_an_epoch_shows_each_sample_once_but_for_the_stated_repeats(images, batc
         for key, (width, height) in enumerate(images)
     ]
     selection = Selection([SelectedSample(0, 0, 0, False, row) for row in rows], [], len(rows))
-    plan = BatchPlan(selection, load_recipe(), bucket_sizes((512, 512), 64), batch, 1000)
+    plan = BatchPlan(selection, load_recipe(), [bucket_sizes((512, 512), 64)], batch, 1000)
     steps = range(epoch * plan.steps_per_epoch, (epoch + 1) * plan.steps_per_epoch)
     batches = [plan.batch(step) for step in steps]
     assert all(len(one) == batch and len({e.view.size for e in one}) == 1 for one in batches)

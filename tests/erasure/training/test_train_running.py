@@ -227,10 +227,10 @@ def test_a_run_that_saved_nothing_is_replaced(dataset, base, tmp_path, monkeypat
 def test_an_objective_is_one_class(dataset, base, tmp_path):
     class ShrinkOutputBias(Objective):
         def unfreeze(self, model, job):
-            model.unet.conv_out.bias.requires_grad_()
+            model.denoiser.conv_out.bias.requires_grad_()
 
         def loss(self, model, inputs):
-            return model.unet.conv_out.bias.square().sum()
+            return model.denoiser.conv_out.bias.square().sum()
 
     recipe, source = load_recipe(None, QUICK), ModelSource(str(base))
     train_model(Dataset(dataset), tmp_path, source, recipe, None, ShrinkOutputBias)

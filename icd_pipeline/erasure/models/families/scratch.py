@@ -6,17 +6,24 @@ diffusers loads it like any other.
 
 import json
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
-from diffusers import AutoencoderTiny, DDIMScheduler, UNet2DConditionModel
+from diffusers import (
+    AutoencoderTiny,
+    DDIMScheduler,
+    DPMSolverMultistepScheduler,
+    UNet2DConditionModel,
+)
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import CLIPTextConfig, CLIPTextModel
 
 from icd_pipeline.erasure.models.clip_tokenizer import clip_tokenizer
 from icd_pipeline.erasure.models.families.stable_diffusion import StableDiffusion
+from icd_pipeline.erasure.models.noise import Diffusion, FlowMatching, NoiseProcess
 from icd_pipeline.erasure.models.settings import SCRATCH, ScratchSettings
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
@@ -52,15 +59,7 @@ class Scratch(StableDiffusion):
                 text_encoder=_text_encoder(settings, tokenizer),
                 tokenizer=tokenizer,
                 unet=_unet(settings, side),
-                # Predicting v on a cosine schedule gets the colours right early in training. But v
-                # holds the noise, which a compact model's few channels pass on as speckle.
-                scheduler=DDIMScheduler(
-                    beta_schedule="squaredcos_cap_v2",
-                    prediction_type="sample" if settings.compact else "v_prediction",
-                    timestep_spacing="trailing",
-                    clip_sample=False,
-                    steps_offset=1,
-                ),
+                scheduler=_scheduler(settings),
                 safety_checker=None,
                 feature_extractor=None,
                 requires_safety_checker=False,
@@ -78,6 +77,12 @@ class Scratch(StableDiffusion):
     @classmethod
     def matches_checkpoint(cls, tensor_names: object) -> bool:
         return False
+
+    @cached_property
+    def noise_process(self) -> NoiseProcess:
+        scheduler = self.pipeline.scheduler
+        is_flow = scheduler.config.get("use_flow_sigmas")
+        return FlowMatching(scheduler) if is_flow else Diffusion(scheduler)
 
     def default_steps_and_batch(self, trainable: str, device: torch.device) -> tuple[int, int]:
         from_nothing, batch_size = (1000, 32) if device.type == "cpu" else (3000, 256)
@@ -98,8 +103,7 @@ class Scratch(StableDiffusion):
         """The error in v, up to a limit; or the steps that draw the detail would hardly count."""
         if self.noise_process.prediction_type != "sample":
             return 1.0
-        alphas_cumprod = self.noise_process.scheduler.alphas_cumprod.to(timesteps.device)
-        noise_scale = (1 - alphas_cumprod[timesteps].view(-1, 1, 1, 1)).sqrt()
+        _, noise_scale = self.noise_process.scales(timesteps)
         return noise_scale.pow(-2).clamp(max=HIGHEST_DETAIL_WEIGHT)
 
     def save(self, folder: Path) -> None:
@@ -110,6 +114,9 @@ class Scratch(StableDiffusion):
         config.pop("block_out_channels", None)
         path.write_text(json.dumps(config, indent=2))
 
+    def checkpoint_tensors(self) -> dict[str, Tensor]:
+        return {}
+
     def encode_images(self, images: Tensor) -> Tensor:
         return images
 
@@ -118,6 +125,26 @@ class Scratch(StableDiffusion):
 
     def decode(self, latents: Tensor) -> Tensor:
         return latents
+
+
+def _scheduler(settings: ScratchSettings) -> Any:
+    """A velocity holds the noise, which a compact model's few channels pass on as speckle."""
+    if settings.flow:
+        # Of the first order it is Euler's method, in a class that this pipeline accepts.
+        return DPMSolverMultistepScheduler(
+            use_flow_sigmas=True,
+            solver_order=1,
+            prediction_type="sample" if settings.compact else "flow_prediction",
+            steps_offset=1,
+        )
+    # Predicting v on a cosine schedule gets the colours right early in training.
+    return DDIMScheduler(
+        beta_schedule="squaredcos_cap_v2",
+        prediction_type="sample" if settings.compact else "v_prediction",
+        timestep_spacing="trailing",
+        clip_sample=False,
+        steps_offset=1,
+    )
 
 
 def _text_encoder(settings: ScratchSettings, tokenizer: Any) -> nn.Module:

@@ -8,6 +8,7 @@ from diffusers import AutoencoderKL, StableDiffusionXLPipeline
 from torch import Tensor
 
 from icd_pipeline.core.geometry import Size, View
+from icd_pipeline.erasure.models import checkpoint_names
 from icd_pipeline.erasure.models.family import Family, Snippets, Text
 
 
@@ -37,6 +38,14 @@ class StableDiffusionXL(Family):
     def matches_checkpoint(cls, tensor_names: Collection[str]) -> bool:
         return any(name.startswith("conditioner.embedders.1.model.") for name in tensor_names)
 
+    def checkpoint_tensors(self) -> dict[str, Tensor]:
+        first, second = zip(self.encoders, self.tokenizers, strict=True)
+        return (
+            checkpoint_names.unet_and_vae(self.pipeline)
+            | checkpoint_names.clip(*first, "conditioner.embedders.0.transformer.")
+            | checkpoint_names.open_clip(*second, "conditioner.embedders.1.model.")
+        )
+
     def encode_text(self, ids: Sequence[Tensor], unconditional: bool = False) -> Text:
         first, second = (
             encoder(input_ids, output_hidden_states=True)
@@ -62,7 +71,7 @@ class StableDiffusionXL(Family):
 
     def predict(self, noisy: Tensor, timesteps: Tensor, text: Text, time_ids: Tensor) -> Tensor:
         added = {"text_embeds": text["pooled"], "time_ids": time_ids}
-        return self.unet(
+        return self.denoiser(
             noisy, timesteps, text["states"], added_cond_kwargs=added, return_dict=False
         )[0]
 

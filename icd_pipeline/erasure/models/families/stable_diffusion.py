@@ -4,7 +4,9 @@ from collections.abc import Collection
 from typing import Any
 
 from diffusers import AutoencoderKL, StableDiffusionPipeline
+from torch import Tensor
 
+from icd_pipeline.erasure.models import checkpoint_names
 from icd_pipeline.erasure.models.family import Family, Snippets
 
 
@@ -25,3 +27,11 @@ class StableDiffusion(Family):
         # Checkpoints of 2.x name their one encoder in either of two ways.
         encoder = ("cond_stage_model.", "conditioner.embedders.0.model.")
         return any(name.startswith(encoder) for name in tensor_names)
+
+    def checkpoint_tensors(self) -> dict[str, Tensor]:
+        (encoder,), (tokenizer,) = self.encoders, self.tokenizers
+        if self.denoiser.config.use_linear_projection:  # 2.x
+            text = checkpoint_names.open_clip(encoder, tokenizer, "cond_stage_model.model.")
+        else:
+            text = checkpoint_names.clip(encoder, tokenizer, "cond_stage_model.transformer.")
+        return checkpoint_names.unet_and_vae(self.pipeline) | text

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from icd_pipeline.core.geometry import Size, View, ceil_div
-from icd_pipeline.erasure.training.data.buckets import assign_buckets
+from icd_pipeline.erasure.training.data.buckets import assign_sharp_buckets
 from icd_pipeline.erasure.training.data.selection import Selection
 from icd_pipeline.erasure.training.geom_erasing import cells_in_view, choose_view, image_size
 from icd_pipeline.recipe import Recipe
@@ -26,16 +26,27 @@ class Example(NamedTuple):
 
 class BatchPlan:
     def __init__(
-        self, selection: Selection, recipe: Recipe, sizes: Sequence[Size], batch: int, steps: int
+        self,
+        selection: Selection,
+        recipe: Recipe,
+        rungs: Sequence[Sequence[Size]],
+        batch: int,
+        steps: int,
     ) -> None:
-        """`sizes` are the buckets on offer, and `batch` counts the samples of all processes."""
+        """`batch` counts the samples of all processes, and `train.epochs` overrules `steps`.
+
+        `rungs` has the buckets on offer at each resolution, the highest first.
+        """
         self.samples, self.concepts = selection.samples, selection.concepts
-        self.recipe, self.batch_size, self.steps = recipe, batch, steps
-        self._sizes = assign_buckets([image_size(each.row) for each in self.samples], sizes, batch)
+        self.recipe, self.batch_size = recipe, batch
+        images = [image_size(sample.row) for sample in self.samples]
+        self._sizes = assign_sharp_buckets(images, rungs, batch)
         self.buckets: dict[Size, list[int]] = {}
         for sample, size in enumerate(self._sizes):
             self.buckets.setdefault(size, []).append(sample)
         self.steps_per_epoch = sum(ceil_div(len(bucket), batch) for bucket in self.buckets.values())
+        epochs = recipe.train.epochs
+        self.steps = epochs * self.steps_per_epoch if epochs else steps
         # Each bucket's last batch is filled up with samples that the epoch also shows elsewhere.
         self.repeats_per_epoch = self.steps_per_epoch * batch - len(self.samples)
         self._epoch = lru_cache(maxsize=2)(self._shuffle)

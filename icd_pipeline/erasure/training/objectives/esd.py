@@ -21,13 +21,14 @@ class EsdObjective(Objective):
         self, job: TrainingJob, concept: str = "", layers: str = "x", eta: float = 1
     ) -> None:
         super().__init__(job)
+        self.family.require_cross_attention("ESD")
         self.concept, self.layers, self.eta = concept or job.concept_prompt, layers, eta
         self.sampler = job.sampler_at_training_size()
 
     def unfreeze(self, model: TrainableModel, job: TrainingJob) -> None:
         self.teacher = copy(self.family)
-        self.teacher.unet = self.frozen_unet = deepcopy(model.unet)
-        for name, weights in model.unet.named_parameters():
+        self.teacher.denoiser = self.frozen_denoiser = deepcopy(model.denoiser)
+        for name, weights in model.denoiser.named_parameters():
             in_esd_u = not any(part in name for part in FROZEN_IN_ESD_U)
             weights.requires_grad_(".attn2." in name if self.layers == "x" else in_esd_u)
 
@@ -35,6 +36,7 @@ class EsdObjective(Objective):
         sampler, count = self.sampler, len(inputs.noise)
         seeds = inputs.noise.flatten(1)[:, 0].contiguous().view(torch.int32).abs().tolist()
         stop = int(inputs.timesteps[0]) * sampler.steps // self.family.noise_process.num_timesteps
+        stop = min(stop, sampler.steps - 1)  # flow matching's timesteps include the last
         with model.autocast():
             with torch.no_grad():
                 requests = [Request(self.concept, seed, START_GUIDANCE) for seed in seeds]

@@ -1,0 +1,138 @@
+"""Stable Diffusion's tensors under their original names, which AUTOMATIC1111 and ComfyUI read."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from icd_pipeline.erasure.models.saving import CLIP_PREFIX
+
+Tensors = dict[str, Tensor]
+
+_UNET_RESNET = {
+    "norm1": "in_layers.0",
+    "conv1": "in_layers.2",
+    "norm2": "out_layers.0",
+    "conv2": "out_layers.3",
+    "time_emb_proj": "emb_layers.1",
+    "conv_shortcut": "skip_connection",
+}
+_UNET_ENDS = {
+    "time_embedding.linear_1": "time_embed.0",
+    "time_embedding.linear_2": "time_embed.2",
+    "add_embedding.linear_1": "label_emb.0.0",
+    "add_embedding.linear_2": "label_emb.0.2",
+    "conv_in": "input_blocks.0.0",
+    "mid_block.resnets.0": "middle_block.0",
+    "mid_block.attentions.0": "middle_block.1",
+    "mid_block.resnets.1": "middle_block.2",
+    "conv_norm_out": "out.0",
+    "conv_out": "out.2",
+}
+_VAE = {
+    "conv_norm_out": "norm_out",
+    "conv_shortcut": "nin_shortcut",
+    "mid_block.resnets.0": "mid.block_1",
+    "mid_block.resnets.1": "mid.block_2",
+    "mid_block.attentions.0": "mid.attn_1",
+    "group_norm": "norm",
+    "to_out.0": "proj_out",
+    **{f"to_{part}": part for part in "qkv"},
+    "resnets": "block",
+    "downsamplers.0": "downsample",
+    "upsamplers.0": "upsample",
+    "down_blocks": "down",
+}
+_OPEN_CLIP = {
+    "embeddings.token_embedding": "token_embedding",
+    "embeddings.position_embedding.weight": "positional_embedding",
+    "encoder.layers": "transformer.resblocks",
+    "final_layer_norm": "ln_final",
+    "layer_norm1": "ln_1",
+    "layer_norm2": "ln_2",
+    "fc1": "c_fc",
+    "fc2": "c_proj",
+    "self_attn": "attn",
+}
+
+
+def unet_and_vae(pipeline: Any) -> Tensors:
+    """Also the empty tensors by which a checkpoint says how it was trained."""
+    tensors = _under("model.diffusion_model.", _unet(pipeline.unet))
+    tensors |= _under("first_stage_model.", _vae(pipeline.vae))
+    schedule = pipeline.scheduler.config
+    if schedule.get("prediction_type") == "v_prediction":
+        tensors["v_pred"] = torch.empty(0)
+    if schedule.get("rescale_betas_zero_snr"):
+        tensors["ztsnr"] = torch.empty(0)
+    return tensors
+
+
+def clip(encoder: Any, tokenizer: Any, prefix: str) -> Tensors:
+    return _under(prefix + CLIP_PREFIX, _text_weights(encoder, tokenizer))
+
+
+def open_clip(encoder: Any, tokenizer: Any, prefix: str) -> Tensors:
+    weights = _text_weights(encoder, tokenizer)
+    tensors = {_renamed(name, _OPEN_CLIP): tensor for name, tensor in weights.items()}
+    for name in [name for name in tensors if ".q_proj." in name]:  # all three are one matrix
+        parts = [tensors.pop(name.replace("q_proj", f"{part}_proj")) for part in "qkv"]
+        tensors[name.replace("q_proj.", "in_proj_")] = torch.cat(parts)
+    if "text_projection.weight" in tensors:
+        tensors["text_projection"] = tensors.pop("text_projection.weight").T
+    return _under(prefix, tensors)
+
+
+def _text_weights(encoder: Any, tokenizer: Any) -> Tensors:
+    """Without added tokens: those tools have CLIP's own vocabulary, and no room for more."""
+    weights = {
+        name.removeprefix(CLIP_PREFIX): tensor for name, tensor in encoder.state_dict().items()
+    }
+    table = "embeddings.token_embedding.weight"
+    return weights | {table: weights[table][: tokenizer.vocab_size]}
+
+
+def _unet(unet: Any) -> Tensors:
+    """The original numbers each step down or up, where diffusers numbers levels."""
+    places, number = dict(_UNET_ENDS), 1
+    for level, block in enumerate(unet.down_blocks):
+        for layer in range(len(block.resnets)):
+            places[f"down_blocks.{level}.resnets.{layer}"] = f"input_blocks.{number}.0"
+            places[f"down_blocks.{level}.attentions.{layer}"] = f"input_blocks.{number}.1"
+            number += 1
+        places[f"down_blocks.{level}.downsamplers.0.conv"] = f"input_blocks.{number}.0.op"
+        number += 1
+    number = 0
+    for level, block in enumerate(unet.up_blocks):
+        for layer in range(len(block.resnets)):
+            places[f"up_blocks.{level}.resnets.{layer}"] = f"output_blocks.{number}.0"
+            places[f"up_blocks.{level}.attentions.{layer}"] = f"output_blocks.{number}.1"
+            number += 1
+        position = 2 if hasattr(block, "attentions") else 1
+        places[f"up_blocks.{level}.upsamplers.0"] = f"output_blocks.{number - 1}.{position}"
+    return {
+        _renamed(name, (_UNET_RESNET | places) if ".resnets." in name else places): tensor
+        for name, tensor in unet.state_dict().items()
+    }
+
+
+def _vae(vae: Any) -> Tensors:
+    last = len(vae.decoder.up_blocks) - 1
+    names = _VAE | {f"up_blocks.{level}": f"up.{last - level}" for level in range(last + 1)}
+    return {
+        # The original's attention has 1×1 convolutions.
+        _renamed(name, names): tensor[..., None, None] if tensor.ndim == 2 else tensor
+        for name, tensor in vae.state_dict().items()
+    }
+
+
+def _renamed(name: str, names: dict[str, str]) -> str:
+    for ours, theirs in names.items():
+        if ours in name:
+            name = re.sub(rf"\b{re.escape(ours)}\b", theirs, name)
+    return name
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {prefix + name: tensor for name, tensor in tensors.items()}
