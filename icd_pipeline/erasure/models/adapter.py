@@ -52,7 +52,8 @@ def load_adapter(family: Family, run: Path, grid: Grid | None, has_lora: bool) -
     files = []
     if has_lora:
         # Not merged: most of so small a change would be rounded away in 16 bits.
-        family.pipeline.load_lora_weights(run, weight_name=LORA, adapter_name=EARLIER)
+        lora = load_file(run / LORA)
+        family.denoiser.load_lora_adapter(lora, prefix=family.denoiser_name, adapter_name=EARLIER)
         family.denoiser.requires_grad_(False)
         files.append(run / LORA)
     if grid:

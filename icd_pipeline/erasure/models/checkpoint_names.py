@@ -6,30 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from icd_pipeline.erasure.models.original_names import unet_layer_names
 from icd_pipeline.erasure.models.saving import CLIP_PREFIX
 
 Tensors = dict[str, Tensor]
 
-_UNET_RESNET = {
-    "norm1": "in_layers.0",
-    "conv1": "in_layers.2",
-    "norm2": "out_layers.0",
-    "conv2": "out_layers.3",
-    "time_emb_proj": "emb_layers.1",
-    "conv_shortcut": "skip_connection",
-}
-_UNET_ENDS = {
-    "time_embedding.linear_1": "time_embed.0",
-    "time_embedding.linear_2": "time_embed.2",
-    "add_embedding.linear_1": "label_emb.0.0",
-    "add_embedding.linear_2": "label_emb.0.2",
-    "conv_in": "input_blocks.0.0",
-    "mid_block.resnets.0": "middle_block.0",
-    "mid_block.attentions.0": "middle_block.1",
-    "mid_block.resnets.1": "middle_block.2",
-    "conv_norm_out": "out.0",
-    "conv_out": "out.2",
-}
 _VAE = {
     "conv_norm_out": "norm_out",
     "conv_shortcut": "nin_shortcut",
@@ -94,27 +75,11 @@ def _text_weights(encoder: Any, tokenizer: Any) -> Tensors:
 
 
 def _unet(unet: Any) -> Tensors:
-    """The original numbers each step down or up, where diffusers numbers levels."""
-    places, number = dict(_UNET_ENDS), 1
-    for level, block in enumerate(unet.down_blocks):
-        for layer in range(len(block.resnets)):
-            places[f"down_blocks.{level}.resnets.{layer}"] = f"input_blocks.{number}.0"
-            places[f"down_blocks.{level}.attentions.{layer}"] = f"input_blocks.{number}.1"
-            number += 1
-        places[f"down_blocks.{level}.downsamplers.0.conv"] = f"input_blocks.{number}.0.op"
-        number += 1
-    number = 0
-    for level, block in enumerate(unet.up_blocks):
-        for layer in range(len(block.resnets)):
-            places[f"up_blocks.{level}.resnets.{layer}"] = f"output_blocks.{number}.0"
-            places[f"up_blocks.{level}.attentions.{layer}"] = f"output_blocks.{number}.1"
-            number += 1
-        position = 2 if hasattr(block, "attentions") else 1
-        places[f"up_blocks.{level}.upsamplers.0"] = f"output_blocks.{number - 1}.{position}"
-    return {
-        _renamed(name, (_UNET_RESNET | places) if ".resnets." in name else places): tensor
-        for name, tensor in unet.state_dict().items()
-    }
+    layers, tensors = unet_layer_names(unet), {}
+    for name, tensor in unet.state_dict().items():
+        layer, _, kind = name.rpartition(".")
+        tensors[f"{layers[layer]}.{kind}"] = tensor
+    return tensors
 
 
 def _vae(vae: Any) -> Tensors:

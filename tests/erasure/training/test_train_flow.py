@@ -11,7 +11,7 @@ from diffusers.training_utils import compute_density_for_timestep_sampling
 from safetensors.torch import load_file
 from scipy.stats import ks_2samp
 
-from icd_pipeline import IcdError, generate, train
+from icd_pipeline import IcdError, benchmark, generate, train
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.models.adapter import EMBEDDINGS, LORA
 from icd_pipeline.erasure.models.loading import load
@@ -31,7 +31,6 @@ SMALL = QUICK | tiny_flow.SIZE | {"train.learning_rate": 0.03, "train.lora_rank"
 TOKENS = {"train.name": True, "train.location": True, "train.reweight": True}
 REAL = {"sd3": "stable-diffusion-3-medium-diffusers", "flux": "FLUX.1-dev"}
 REAL["sd35"] = REAL["sd3"]
-SIZED = {"generate.width": 32, "generate.height": 32, "generate.steps": 4}
 ON_BASE = "The LoRA, on the base model"
 
 
@@ -267,3 +266,15 @@ def test_the_small_model_learns_by_flow_matching(compact, dataset, tmp_path):
         truth = process.target(image, noise, timestep)
         latents = scheduler.step(truth, timestep, latents).prev_sample
     assert torch.allclose(latents, image, atol=0.02)
+
+
+def test_a_benchmark_runs_what_applies_and_names_what_does_not(dataset, tmp_path, tmp_path_factory):
+    applying, others = ["base", "plain", "geom-erasing"], ["negative-prompt", "sld-max", "fmn"]
+    settings = SMALL | {"generate.count": 2, "generate.steps": 2, "train.steps": 1}
+    settings["evaluate"] = {"judges": ["zxing"], "frechet": [], "clip_model": None}
+    settings["benchmark"] = {"methods": applying + others, "seeds": [0], "implicitness": ["plain"]}
+    base, scenes = checkpoint(tmp_path_factory, "flux"), dataset.parent / "train-scenes"
+    table = benchmark(dataset, tmp_path, base, reference=scenes, overrides=settings)
+    rows = {row.name: row for row in table.rows}
+    assert all(rows[name].results and not rows[name].failure for name in applying)
+    assert all("does not apply to Flux" in rows[name].failure for name in others)
