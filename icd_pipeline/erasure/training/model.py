@@ -1,6 +1,7 @@
 """The model in training: which of its weights learn, on which device and in which precision."""
 
 import re
+import warnings
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -66,7 +67,8 @@ class TrainableModel(nn.Module):
 
     def _add_lora(self, rank: int, seed: int) -> None:
         targets = list(self.family.lora_targets)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Already found a `peft_config`")
             torch.default_generator.manual_seed(seed)
             self.denoiser.add_adapter(LoraConfig(r=rank, lora_alpha=rank, target_modules=targets))
         self.denoiser.set_adapter(lora_names(self.family))  # an earlier run's goes on acting

@@ -274,7 +274,8 @@ def test_a_benchmark_runs_what_applies_and_names_what_does_not(dataset, tmp_path
     settings["evaluate"] = {"judges": ["zxing"], "frechet": [], "clip_model": None}
     settings["benchmark"] = {"methods": applying + others, "seeds": [0], "implicitness": ["plain"]}
     base, scenes = checkpoint(tmp_path_factory, "flux"), dataset.parent / "train-scenes"
-    table = benchmark(dataset, tmp_path, base, reference=scenes, overrides=settings)
+    settings["benchmark"]["reference"] = str(scenes)
+    table = benchmark(dataset, tmp_path, base, overrides=settings)
     rows = {row.name: row for row in table.rows}
     assert all(rows[name].results and not rows[name].failure for name in applying)
     assert all("does not apply to Flux" in rows[name].failure for name in others)

@@ -19,8 +19,8 @@ T5_LENGTH = 256
 class StableDiffusion3(FlowTransformer):
     title = "Stable Diffusion 3"
     pipeline_class = StableDiffusion3Pipeline
-    embedding_keys = ("clip_l", "clip_g", "t5xxl")
-    encoder_suffixes = ("", "_2", "_3")
+    embedding_keys: tuple[str, ...] = ("clip_l", "clip_g", "t5xxl")
+    encoder_suffixes: tuple[str, ...] = ("", "_2", "_3")
     packs_patches = False
     sampling_steps = 28
     guidance = 7.0
