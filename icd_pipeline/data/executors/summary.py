@@ -39,6 +39,9 @@ class DatasetSummary(Counts):
     processed: int  # source samples that this run went through
     seconds: float
     changes: Changes | None = None
+    uncaptioned_example: str | None = None
+    passed_over: list[str] = []  # files that may hold the missing captions
+    unclear_example: str | None = None  # why a sample was skipped for its text's encoding
     # What a build did to the source's images.
     cropped: int = 0
     enlarged: int = 0
@@ -63,7 +66,14 @@ class DatasetSummary(Counts):
         if self.converted:
             lines.append(f"  {self.converted:,} images encoded again, as shards hold upright JPEGs")
         if self.uncaptioned:
-            lines.append(f"  {self.uncaptioned:,} without a caption (see source.caption_column)")
+            example = f", such as {self.uncaptioned_example}" if self.uncaptioned_example else ""
+            lines.append(
+                f"  {self.uncaptioned:,} without a caption{example} (see source.caption_column)"
+            )
+        if self.passed_over:
+            lines.append(f"  passed over, and may hold captions: {', '.join(self.passed_over)}")
+        if self.unclear_example:
+            lines.append(f"  {self.unclear_example}")
         for concept, counts in self.concepts.items():
             line = f"  {concept}: {counts.samples:,} samples, {counts.share:.1%}"
             if counts.injected:

@@ -9,6 +9,7 @@ from icd_pipeline.data.executors.resume import LATER_SECTIONS, shaping
 from icd_pipeline.data.executors.run import ExecutorOptions, RunSpec, run
 from icd_pipeline.data.executors.summary import Changes, DatasetSummary
 from icd_pipeline.data.jobs.build import BuildJob
+from icd_pipeline.data.jobs.caption_hints import with_caption_hints
 from icd_pipeline.data.jobs.changes import compare, sidecars_of
 from icd_pipeline.data.jobs.detector_runs import Step, has_run, schedule, stored_runs
 from icd_pipeline.data.jobs.inherited import with_concepts
@@ -33,7 +34,7 @@ from icd_pipeline.inject import KINDS
 from icd_pipeline.recipe import Recipe, load_recipe
 from icd_pipeline.records import checksum_files
 from icd_pipeline.system.output import refuse_other_work
-from icd_pipeline.system.storage import as_path, is_url, redact, refuse_inside
+from icd_pipeline.system.storage import as_path, is_url, redact, refuse_inside, storable
 
 log = logging.getLogger(__name__)
 
@@ -51,14 +52,15 @@ def run_source(
     if before is not None:
         refuse_inside(out, before.path)
         recipe = recipe.model_copy(update={"shard_size": before.manifest.recipe["shard_size"]})
-    spec, _ = _spec(kind, _open(given, before, recipe), out, recipe, as_dataset(given))
+    source = _open(given, before, recipe)
+    spec, _ = _spec(kind, source, out, recipe, as_dataset(given))
     if before is None:
-        return run(spec, out, executor)
+        return with_caption_hints(run(spec, out, executor), out, source)
     spec.manifest.fingerprints[BEFORE] = before.manifest.fingerprint
     spec.conclude = partial(_conclude, before, out)
     summary = run(spec, out, executor)
     _warn_of_missed_detectors(spec.manifest, summary)
-    return summary
+    return with_caption_hints(summary, out, source)
 
 
 def run_update(
@@ -94,7 +96,7 @@ def run_update(
     spec.manifest = old.model_copy(update=kept | {"recipe": old.recipe | later})
     summary = update(spec, before, executor)
     _warn_of_missed_detectors(spec.manifest, summary)
-    return summary
+    return with_caption_hints(summary, out, source)
 
 
 def _open(given: SourceLike, annotation: Dataset | None, recipe: Recipe) -> Source:
@@ -140,7 +142,7 @@ def _spec(
     manifest = Manifest(
         kind=kind,
         seed=recipe.seed,
-        source=Origin(location=source.location, root=redact(_root_of(source))),
+        source=Origin(location=source.location, root=storable(redact(_root_of(source)))),
         recipe=stored_form(recipe),
         concepts=recipe.concepts(),
         detectors={step.label: step.detector.versions() for step in steps},

@@ -103,6 +103,7 @@ class Stages:
         recipe, as_it_is = self.recipe, self.recipe.resize == "none"
         pixels, size = images.decode(sample.image, at_least=0 if as_it_is else recipe.size)
         view = self._view(size)
+        images.refuse_speck(size, view.size)
         row["width"], row["height"] = view.size
         untouched = not recipe.inject and view == View((0, 0, *size), size)
         if untouched and (sample.built or (as_it_is and images.plain_jpeg_size(sample.image))):

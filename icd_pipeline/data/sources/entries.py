@@ -23,6 +23,7 @@ from icd_pipeline.system.text import UnclearText, decode_text
 MAX_MEMBER_BYTES = 512 << 20
 MAX_FIELDS_BYTES = 16 << 20
 MAX_CAPTION_CHARACTERS = 100_000
+UNCLEAR_ENCODING = "unclear_encoding"
 STATE_ENCODING = "save it as UTF-8, or name its encoding with --set source.encoding=NAME"
 
 _OUR_FIELDS = {"source_key", "caption", "prompt", "detections", "injected", "cells", "metadata"}
@@ -161,7 +162,7 @@ def _text(entry: Entry, part: Part, reader: SpanReader, encoding: str | None) ->
 
 
 def _unclear(name: str, error: UnclearText) -> BadSample:
-    return BadSample("unclear_encoding", f"{printable(name)}: {error}; {STATE_ENCODING}")
+    return BadSample(UNCLEAR_ENCODING, f"{printable(name)}: {error}; {STATE_ENCODING}")
 
 
 def _fields(entry: Entry, reader: SpanReader, encoding: str | None) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import os
 import tarfile
 import zipfile
 
@@ -341,3 +342,27 @@ def test_an_encoding_is_checked_and_stored_only_if_set():
 def test_a_recipe_without_end_is_refused(tmp_path, text):
     with pytest.raises(icd.IcdError):
         load_recipe(write_files(tmp_path, {"deep.yaml": text}) / "deep.yaml")
+
+
+def test_the_summary_says_where_captions_are_missing_or_unclear(tmp_path):
+    members = {"a.jpg": A, "b.jpg": B, "b.txt": "猫".encode("cp932")}
+    write_files(tmp_path, {"in/d.tar": tar_bytes(members), "in/captions.txt": "a.jpg,a kite"})
+    summary = str(icd.annotate(tmp_path / "in", tmp_path / "out", {"detectors": []}, workers=1))
+    for words in ("such as a in d.tar", "captions: captions.txt", "b in d.tar: line 1"):
+        assert words in summary
+
+
+def test_a_speck_is_not_enlarged(tmp_path):
+    write_files(
+        tmp_path / "in",
+        {"a.jpg": A, "b.jpg": picture(size=(1, 1)), "c.jpg": picture(size=(300, 2))},
+    )
+    summary = icd.build(tmp_path / "in", tmp_path / "out", {"size": 64}, workers=1)
+    assert (summary.samples, summary.skipped) == (1, {"too_small": 2})
+
+
+def test_a_folder_whose_name_is_not_text(tmp_path):
+    source = write_files(tmp_path / os.fsdecode(b"caf\xe9"), CAPTIONED)
+    for _ in range(2):
+        icd.annotate(source, tmp_path / "out", {"detectors": []}, workers=1)
+    assert read(tmp_path / "out") == KITE

@@ -84,7 +84,7 @@ class FolderReader(Reader):
         folders = [listing.root / name for name in listing.folders]
         source = Source(location, listing.root, settings, files, readers, folders)
         source.expected_samples = None if shards else found.images
-        source.passed_over = passed_over
+        source.passed_over = [] if found.images else passed_over  # else reading them will tell
         return source
 
     def entries(
