@@ -37,6 +37,11 @@ def read_tables(dataset: Dataset, seed: int) -> Iterator[pa.Table]:
         yield pa.concat_tables(pending).combine_chunks()
 
 
+def sought_concepts(dataset: Dataset) -> set[str]:
+    """The injected concepts that a detector looked for. Only their marks can have been missed."""
+    return {agreement.concept for agreement in dataset.manifest.counts.detectors}
+
+
 def numpy_mask(mask: pa.Array | pa.ChunkedArray) -> NDArray[np.bool_]:
     return mask.to_numpy(zero_copy_only=False)
 
@@ -89,3 +94,7 @@ class Batch:
             best = self.best_by_detector[detector] = np.full(shape, UNDETECTED)
             np.maximum.at(best, (found.concept[mask], found.row[mask]), confidence[mask])
             np.maximum(self.best, best, out=self.best)
+
+    def missed(self, concept: int, threshold: float) -> NDArray[np.bool_]:
+        """The rows into which the concept was injected, and where no detection of it counts."""
+        return self.injected[concept] & (self.best[concept] < threshold)

@@ -58,6 +58,11 @@ class Domains:
             self.approximate = True
         self._table = table
 
+    def total(self, concept: int) -> tuple[int, int]:
+        """How many hosts bring the concept, and how many images with it they bring."""
+        labelled = np.zeros(0) if self._table is None else self._table[str(concept)].to_numpy()
+        return int(np.count_nonzero(labelled)), int(labelled.sum())
+
     def top(self, concept: int) -> list[Domain]:
         """The hosts that bring the most images with the concept."""
         if self._table is None:

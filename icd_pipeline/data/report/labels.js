@@ -14,6 +14,7 @@ const isInjected = (mark) => mark.detector === undefined;
 const marksOf = (sample, concept) => sample.marks.filter((mark) => mark.concept === concept.key);
 
 function isLabel(mark, concept) {
+  if (mark.counts !== undefined) return mark.counts; // on the review page, where a person decides
   if (isInjected(mark)) return labelSource() !== "detections";
   if (labelSource() === "injected") return mark.detector === data.corrected;
   return mark.confidence >= concept.threshold;
@@ -49,8 +50,24 @@ function labelsOf(sample) {
 
 const suffix = ({ concept, cells }) => concept.name + cells.map((cell) => `<l${cell}>`).join("");
 
-function bestDetection(sample, concept) {
-  return marksOf(sample, concept)
+function mostConfident(marks) {
+  return marks
     .filter((mark) => !isInjected(mark))
     .reduce((best, mark) => (best && best.confidence >= mark.confidence ? best : mark), null);
+}
+
+const bestDetection = (sample, concept) => mostConfident(marksOf(sample, concept));
+
+// The concept was injected and a detector looked for it, but no box reaches the threshold.
+function isMissed(sample, concept) {
+  if (sample.missed) return sample.missed.includes(concept.key);
+  const found = bestDetection(sample, concept)?.confidence >= concept.threshold;
+  return concept.sought && !found && marksOf(sample, concept).some(isInjected);
+}
+
+// Of each of these concepts, the best detection if it is no label.
+function nearMisses(sample, among = concepts) {
+  return among
+    .map((concept) => ({ concept, mark: bestDetection(sample, concept) }))
+    .filter(({ concept, mark }) => mark && !isLabel(mark, concept));
 }

@@ -3,42 +3,37 @@
 import base64
 import hashlib
 import math
-import shlex
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from jinja2 import Environment, StrictUndefined
 
-from icd_pipeline.core.captions import CORRECTED
-from icd_pipeline.core.concepts import PROMPT_NAMES
 from icd_pipeline.core.geometry import Grid
+from icd_pipeline.data.report import assets
 from icd_pipeline.data.report.gallery import Gallery, origin
 from icd_pipeline.data.report.lengths import ROOM
-from icd_pipeline.data.report.privacy import without_folders
-from icd_pipeline.data.report.statistics import STOPS, ConceptStatistics, Histogram, Statistics
+from icd_pipeline.data.report.privacy import dataset_paths, without_folders
+from icd_pipeline.data.report.statistics import STOPS, Histogram, Statistics, Tally
 from icd_pipeline.data.shards.counts import percent
 from icd_pipeline.data.shards.dataset import Dataset
 
 SIGNATURE = '<meta name="generator" content="icd report">'
-COLOURS = 8  # that page.css defines
-SCRIPTS = ("labels.js", "pictures.js", "sliders.js", "gallery.js")
+SCRIPTS = (*assets.SHARED_SCRIPTS, "report/sliders.js", "report/commands.js", "report/gallery.js")
 
 
-def render(dataset: Dataset, statistics: Statistics, gallery: Gallery) -> str:
-    """The whole report as one HTML text."""
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+def render(dataset: Dataset, statistics: Statistics, gallery: Gallery, path: Path) -> str:
+    """The whole report as one HTML text, which is to lie at `path`."""
+    environment = assets.template_environment()
     environment.filters |= {
         "count": "{:,}".format,
         "of": _share,
         "percent": percent,
         "without_folders": lambda text: without_folders(text, [dataset.manifest.source.root]),
     }
-    style, script = _asset("page.css"), "\n".join(map(_asset, SCRIPTS))
-    return environment.from_string(_asset("page.html.j2")).render(
+    style = assets.read_assets(assets.SHARED_STYLE, "report/page.css")
+    script = assets.read_assets(*SCRIPTS)
+    return environment.from_string(assets.read_assets("report/page.html.j2")).render(
         signature=SIGNATURE,
         policy=f"default-src 'none'; img-src data:; style-src {_csp_hash(style)}; "
         f"script-src {_csp_hash(script)}; base-uri 'none'; form-action 'none'",
@@ -48,7 +43,7 @@ def render(dataset: Dataset, statistics: Statistics, gallery: Gallery) -> str:
         manifest=dataset.manifest,
         counts=dataset.manifest.counts,
         grid=dataset.captions.grid,
-        colours=_colours(statistics),
+        colours=assets.colours(concept.key for concept in statistics.concepts),
         room=ROOM,
         statistics=statistics,
         gallery=gallery,
@@ -58,22 +53,12 @@ def render(dataset: Dataset, statistics: Statistics, gallery: Gallery) -> str:
         median=_median,
         origin=origin,
         name=dataset.captions.name,
-        data=_script_data(dataset, statistics, gallery),
+        data=_script_data(dataset, statistics, gallery, path),
     )
-
-
-def _asset(name: str) -> str:
-    return files("icd_pipeline.data.report").joinpath(name).read_text(encoding="utf-8")
 
 
 def _csp_hash(inlined: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(inlined.encode()).digest()).decode()}'"
-
-
-def _colours(statistics: Statistics) -> dict[str, str]:
-    """CSS classes. A built-in concept has the same one in every report."""
-    keys = dict.fromkeys([*PROMPT_NAMES, *(concept.key for concept in statistics.concepts)])
-    return {key: f"c{index % COLOURS}" for index, key in enumerate(keys)}
 
 
 def _share(part: int, whole: int) -> str:
@@ -97,30 +82,29 @@ def _median(histogram: Histogram) -> float:
     return float(STOPS[histogram.cumsum().searchsorted(histogram.sum() / 2)])
 
 
-def _script_data(dataset: Dataset, statistics: Statistics, gallery: Gallery) -> dict[str, Any]:
+def _script_data(
+    dataset: Dataset, statistics: Statistics, gallery: Gallery, path: Path
+) -> dict[str, Any]:
+    data = assets.labels_data(dataset.captions, [concept.key for concept in statistics.concepts])
+    for entry, concept in zip(data["concepts"], statistics.concepts, strict=True):
+        entry["sought"] = concept.sought
+        entry["all"], entry["train"] = _tally_data(concept.all), _tally_data(concept.train)
     floor = dataset.manifest.recipe["detection_floor"]
-    colours = _colours(statistics)
-    return {
+    from_report, from_shell = dataset_paths(dataset.path, path)
+    return data | {
         "total": dataset.manifest.counts.samples,
-        "grid": dataset.captions.grid._asdict(),
-        "labels": dataset.captions.labels,
-        "corrected": CORRECTED,
+        "train": dataset.manifest.counts.train,
         # `icd caption` refuses a threshold below what was stored.
         "lowestStop": max(1, math.ceil(round(floor * 100, 6))),
-        "concepts": [_concept_data(concept, colours) for concept in statistics.concepts],
+        "dataset": {"fromReport": from_report, "fromShell": from_shell},
         "samples": gallery.samples,
     }
 
 
-def _concept_data(concept: ConceptStatistics, colours: dict[str, str]) -> dict[str, Any]:
+def _tally_data(tally: Tally) -> dict[str, Any]:
     return {
-        "key": concept.key,
-        "name": concept.name,
-        "colour": colours[concept.key],
-        "stored": concept.threshold,
-        "setting": shlex.quote(f"captions.thresholds.{concept.key}="),
-        "labelled": concept.labelled,
-        "injected": concept.injected,
-        "bestIfInjected": concept.best_if_injected.tolist(),
-        "bestOtherwise": concept.best_otherwise.tolist(),
+        "labelled": tally.labelled,
+        "injected": tally.injected,
+        "bestIfInjected": tally.best_if_injected.tolist(),
+        "bestOtherwise": tally.best_otherwise.tolist(),
     }

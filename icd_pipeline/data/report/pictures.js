@@ -1,4 +1,4 @@
-// A sample on the page. The dataset's text only ever becomes text nodes, never markup.
+// A sample's card. The dataset's text only ever becomes text nodes, never markup.
 
 const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en-US");
@@ -16,21 +16,27 @@ const html = (tag, attributes, ...children) =>
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+function button(attributes, onClick, ...children) {
+  const node = html("button", { type: "button", ...attributes }, ...children);
+  node.addEventListener("click", onClick);
+  return node;
+}
+
 function rectangle([x, y, right, bottom], kind) {
   return svg("rect", { x, y, width: right - x, height: bottom - y, class: kind });
 }
 
-function shapes(sample, labels) {
+// With a halo, so that it shows on any picture.
+function boxShape(mark, concept) {
+  const kind = `mark ${concept.colour} ${isLabel(mark, concept) ? "" : "out"}`;
+  return svg("g", { class: kind }, rectangle(mark.box, "halo"), rectangle(mark.box, "box"));
+}
+
+function cellsShape(sample, { concept, cells }) {
   const [across, down] = [sample.width / grid.columns, sample.height / grid.rows];
   const corner = (cell) => `${(cell % grid.columns) * across} ${Math.floor(cell / grid.columns) * down}`;
   const square = (cell) => `M${corner(cell)}h${across}v${down}h${-across}z`;
-  const cells = labels.map(({ concept, cells }) =>
-    svg("path", { d: cells.map(square).join(""), class: `cells ${concept.colour}` }),
-  );
-  const boxes = labels.flatMap(({ concept, marks }) =>
-    marks.map(({ box }) => rectangle(box, `box ${concept.colour}`)),
-  );
-  return [...cells, ...boxes];
+  return svg("path", { d: cells.map(square).join(""), class: `cells ${concept.colour}` });
 }
 
 function promptParts(sample, labels) {
@@ -46,89 +52,86 @@ function badge(concept, text) {
 }
 
 function labelBadge(sample, { concept, marks }) {
-  const why = marks.some(isInjected) ? "injected" : confidence(bestDetection(sample, concept));
+  const best = mostConfident(marks);
+  let why = best && (best.detector === data.corrected ? "reviewed" : confidence(best));
+  if (marks.some(isInjected)) why = isMissed(sample, concept) ? "injected, missed" : "injected";
   return badge(concept, `${concept.name} · ${why}`);
 }
 
+function badges(sample, labels, leftOut) {
+  const all = labels.map((label) => labelBadge(sample, label));
+  if (!labels.length) all.push(badge({ colour: "clean" }, "clean"));
+  for (const { concept, mark } of leftOut) {
+    all.push(badge({ colour: `${concept.colour} out` }, `${concept.name}? ${confidence(mark)}`));
+  }
+  return all;
+}
+
+function pictureOf(address) {
+  const absent = html("span", { class: "absent" }, "no picture");
+  if (!address) return absent;
+  const image = html("img", { src: address, alt: "", draggable: false });
+  image.addEventListener("error", () => image.replaceWith(absent));
+  return image;
+}
+
+const isCovered = (sample) => sample.unsafe && Boolean(sample.picture) && !sample.uncovered;
+
 class Card {
-  // With a `focus`, it shows that concept alone, and its best box even if that is left out.
-  constructor(sample, focus = null) {
-    Object.assign(this, { sample, focus });
-    const { width, height, picture } = sample;
+  // With a `focus`, it shows that concept alone. `doubts` gives the left-out boxes to draw.
+  constructor(sample, onOpen, { focus = null, doubts = () => [] } = {}) {
+    Object.assign(this, { sample, onOpen, focus, doubts });
+    const { width, height, picture, origin } = sample;
     this.overlay = svg("svg", { viewBox: `0 0 ${width} ${height}`, "aria-hidden": true });
-    const image = picture
-      ? html("img", { src: picture, alt: "", loading: "lazy" })
-      : html("span", { class: "absent" }, "no picture");
-    this.frame = html("button", { type: "button", class: "frame" }, image, this.overlay);
-    this.frame.addEventListener("click", () => this.press());
+    this.frame = button({ class: "frame" }, () => this.press(), pictureOf(picture), this.overlay);
     this.badges = html("p", { class: "badges" });
     this.prompt = html("p", { class: "prompt" });
-    const parts = [this.frame, this.badges, this.prompt];
+    const name = html("p", { class: "name", title: origin }, html("bdi", {}, origin));
+    const parts = [this.frame, name, this.badges, this.prompt];
     this.node = html("article", { class: "card", "data-key": sample.key }, ...parts);
-    this.cover(sample.unsafe && Boolean(picture));
+    this.showCover();
     this.update();
   }
 
-  cover(covered) {
-    this.frame.classList.toggle("covered", covered);
+  showCover() {
+    const covered = this.frame.classList.toggle("covered", isCovered(this.sample));
     const action = covered ? "Show the possibly unsafe sample" : "Enlarge sample";
     this.frame.setAttribute("aria-label", `${action} ${this.sample.key}`);
   }
 
   press() {
-    if (this.frame.classList.contains("covered")) this.cover(false);
-    else view(this.sample, this.focus);
+    if (!this.frame.classList.contains("covered")) return this.onOpen(this);
+    this.sample.uncovered = true;
+    this.showCover();
   }
 
   update() {
     const { sample, focus } = this;
     this.labels = labelsOf(sample);
-    const state = this.labels.map(({ concept, marks }) => `${concept.key} ${marks.length}`).join();
+    const drawn = this.labels.filter(({ concept }) => !focus || concept === focus);
+    const leftOut = this.doubts(sample);
+    const nodes = focus ? [this.caseBadge()] : badges(sample, this.labels, leftOut);
+    const state = JSON.stringify([this.labels.map(({ marks }) => marks), nodes.map((node) => node.textContent)]);
     if (state === this.state) return;
     this.state = state;
-    const drawn = this.labels.filter(({ concept }) => !focus || concept === focus);
-    this.overlay.replaceChildren(...shapes(sample, drawn));
+    this.overlay.replaceChildren(
+      ...drawn.map((label) => cellsShape(sample, label)),
+      ...drawn.flatMap(({ concept, marks }) => marks.map((mark) => boxShape(mark, concept))),
+      ...leftOut.map(({ concept, mark }) => boxShape(mark, concept)),
+    );
     this.prompt.replaceChildren(...promptParts(sample, this.labels));
-    if (focus) {
-      const best = bestDetection(sample, focus);
-      if (!isLabel(best, focus)) this.overlay.append(rectangle(best.box, `box out ${focus.colour}`));
-      const injected = marksOf(sample, focus).some(isInjected) ? " · injected" : "";
-      this.badges.replaceChildren(badge(focus, confidence(best) + injected));
-    } else {
-      const badges = this.labels.map((label) => labelBadge(sample, label));
-      this.badges.replaceChildren(...(badges.length ? badges : [badge({ colour: "clean" }, "clean")]));
+    this.badges.replaceChildren(...nodes);
+  }
+
+  // The best detection of the concept in focus, and what becomes of the image.
+  caseBadge() {
+    const { sample, focus } = this;
+    const labelled = this.labels.some(({ concept }) => concept === focus);
+    let fate = labelled ? "" : " · left out";
+    if (marksOf(sample, focus).some(isInjected)) {
+      const missed = labelled ? " · missed, but labelled as injected" : " · injected, missed";
+      fate = isMissed(sample, focus) ? missed : " · injected";
     }
+    return badge(focus, confidence(bestDetection(sample, focus)) + fate);
   }
 }
-
-function markRow(mark, concept) {
-  const cells = [
-    html("td", { class: "dotted" }, concept.name),
-    html("td", {}, mark.detector ?? "injected"),
-    html("td", {}, isInjected(mark) ? "" : confidence(mark)),
-    html("td", {}, mark.box.join(", ")),
-  ];
-  return html("tr", { class: `${concept.colour} ${isLabel(mark, concept) ? "" : "out"}` }, ...cells);
-}
-
-function view(sample, focus) {
-  const card = new Card(sample, focus);
-  card.cover(false);
-  card.frame.disabled = true;
-  const rows = concepts.flatMap((concept) =>
-    marksOf(sample, concept)
-      .sort((a, b) => (b.confidence ?? 2) - (a.confidence ?? 2))
-      .map((mark) => markRow(mark, concept)),
-  );
-  const heads = ["Concept", "From", "Confidence", "Box"].map((name) => html("th", {}, name));
-  const table = html("table", { class: "text-2" }, html("tr", {}, ...heads), ...rows);
-  const facts = `${sample.key} · ${sample.split} · ${sample.width}×${sample.height} · `;
-  const about = html("p", { class: "note" }, facts, html("bdi", {}, sample.origin));
-  const side = html("div", { tabindex: 0 }, card.badges, card.prompt, about, rows.length ? table : "");
-  byId("viewed").replaceChildren(card.frame, side);
-  byId("viewer").showModal();
-}
-
-byId("viewer").addEventListener("click", ({ target }) => {
-  if (target === byId("viewer")) target.close(); // the backdrop
-});

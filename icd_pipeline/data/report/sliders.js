@@ -6,8 +6,8 @@ const percent = (part, whole) => (whole ? `${((100 * part) / whole).toFixed(1)}%
 const decimal = (value) => (Number(value.toFixed(2)) === value ? value.toFixed(2) : String(value));
 
 class Slider {
-  constructor(concept, onMove) {
-    this.concept = concept;
+  constructor(concept, { onMove, onOpen, onListMissed }) {
+    Object.assign(this, { concept, onOpen });
     this.cases = samples
       .map((sample) => ({ sample, best: bestDetection(sample, concept)?.confidence }))
       .filter(({ best }) => best !== undefined)
@@ -22,6 +22,7 @@ class Slider {
     this.value = html("output", { for: id });
     this.effect = html("p", { class: "effect" });
     this.truth = html("p", { class: "note" });
+    this.list = button({ class: "list" }, onListMissed, "Show the missed");
     this.below = html("div", { class: "cases below" });
     this.above = html("div", { class: "cases above" });
     const title = html("h3", { class: "dotted" }, html("label", { for: id }, concept.name), this.value);
@@ -29,14 +30,14 @@ class Slider {
     this.node = html(
       "article",
       attributes,
-      html("div", {}, title, this.histogram(), this.input, this.effect, this.truth),
-      html("div", {}, html("h4", {}, "Nearest below: left out"), this.below),
-      html("div", {}, html("h4", {}, "Nearest above: counted"), this.above),
+      html("div", {}, title, this.histogram(), this.input, this.effect, this.truth, this.list),
+      html("div", {}, html("h4", {}, "Nearest below the threshold"), this.below),
+      html("div", {}, html("h4", {}, "Nearest above it"), this.above),
     );
   }
 
   histogram() {
-    const { bestIfInjected, bestOtherwise } = this.concept;
+    const { bestIfInjected, bestOtherwise } = this.concept.all;
     const images = bestOtherwise.map((number, stop) => number + bestIfInjected[stop]);
     // By the square root, or the peaks at the two ends would flatten the doubtful middle.
     const heights = images.map((number) => Math.sqrt(number / Math.max(...images)));
@@ -58,34 +59,39 @@ class Slider {
     this.showCases(this.above, this.cases.slice(split, split + CASES_A_SIDE));
   }
 
+  // How many of the `tally`'s samples would be labelled.
+  labelled(tally, stop) {
+    const { threshold, stored } = this.concept;
+    if (threshold === stored && labelSource() === data.labels) return tally.labelled;
+    const injected = labelSource() === "both" ? tally.injected : sum(tally.bestIfInjected.slice(stop));
+    return injected + sum(tally.bestOtherwise.slice(stop));
+  }
+
   showEffect(stop) {
-    const { threshold, stored, injected, labelled, bestIfInjected, bestOtherwise } = this.concept;
-    const [right, others] = [sum(bestIfInjected.slice(stop)), sum(bestOtherwise.slice(stop))];
-    const asStored = threshold === stored && labelSource() === data.labels;
-    const now = asStored ? labelled : others + (labelSource() === "both" ? injected : right);
-    const change = `${count(Math.abs(now - labelled))} ${now < labelled ? "fewer" : "more"}`;
-    const note = now === labelled ? "as stored" : `${change} than stored`;
-    this.effect.replaceChildren(
-      html("strong", {}, count(now)),
-      ` labelled, ${percent(now, data.total)}; ${note}`,
-    );
-    this.truth.textContent = injected
-      ? `Detected in ${percent(right, injected)} of the injected images, and in ${count(others)} others.`
-      : "";
+    const { all, train, sought } = this.concept;
+    const now = this.labelled(all, stop);
+    const change = `${count(Math.abs(now - all.labelled))} ${now < all.labelled ? "fewer" : "more"}`;
+    const note = now === all.labelled ? "as stored" : `${change} than stored`;
+    const inTraining = this.labelled(train, stop);
+    const share = percent(inTraining, data.train);
+    const split = data.train < data.total ? `${count(inTraining)} of them are ${share} of the training samples` : `${share} of the samples`;
+    this.effect.replaceChildren(html("strong", {}, count(now)), ` labelled, ${note}; ${split}.`);
+
+    const missed = sought ? all.injected - sum(all.bestIfInjected.slice(stop)) : 0;
+    const others = count(sum(all.bestOtherwise.slice(stop)));
+    const still = missed && labelSource() !== "detections" ? " The missed stay labelled, since they were injected." : "";
+    this.truth.textContent = `Missed in ${count(missed)} of the ${count(all.injected)} injected images, and detected in ${others} of the others.${still}`;
+    this.truth.hidden = !(sought && all.injected);
+    this.list.hidden = !missed;
   }
 
   showCases(holder, cases) {
-    const cards = cases.map((one) => (one.card ??= new Card(one.sample, this.concept)));
+    const focus = this.concept;
+    const options = { focus, doubts: (sample) => nearMisses(sample, [focus]) };
+    const open = ({ sample }) => this.onOpen(sample, this.cases.map((entry) => entry.sample));
+    const cards = cases.map((entry) => (entry.card ??= new Card(entry.sample, open, options)));
     cards.forEach((card) => card.update());
     const none = html("p", { class: "note" }, "None in the gallery.");
     holder.replaceChildren(...(cards.length ? cards.map((card) => card.node) : [none]));
   }
-}
-
-function command(adjustable) {
-  const settings = (moved().length ? moved() : adjustable).map(
-    (concept) => concept.setting + decimal(concept.threshold),
-  );
-  if (labelSource() !== data.labels) settings.push(`captions.labels=${labelSource()}`);
-  return ["icd caption DATASET OUT", ...settings].join(" --set ");
 }

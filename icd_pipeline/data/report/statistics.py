@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from icd_pipeline.data.report.batches import Batch
+from icd_pipeline.data.report.batches import Batch, numpy_mask, sought_concepts
 from icd_pipeline.data.report.domains import Domains
 from icd_pipeline.data.report.lengths import Lengths
 from icd_pipeline.data.report.mentions import Mentions
@@ -19,6 +19,7 @@ from icd_pipeline.recipe import load_recipe
 # The slider's positions. A histogram's bin i holds the confidences from STOPS[i] to the next.
 STOPS = np.arange(101) / 100
 SKIPPED_EXAMPLES = 5
+MISSED_EXAMPLES = 100
 
 Histogram = NDArray[np.int64]
 
@@ -41,32 +42,55 @@ class Truncations:
 
 
 @dataclass
+class Tally:
+    """What a slider needs to count one concept's labels at any threshold."""
+
+    labelled: int = 0
+    injected: int = 0
+    # Of each image's highest confidence.
+    best_if_injected: Histogram = field(default_factory=_empty_histogram)
+    best_otherwise: Histogram = field(default_factory=_empty_histogram)
+
+    def add(self, batch: Batch, index: int, rows: NDArray[np.bool_]) -> None:
+        injected, best = batch.injected[index, rows], batch.best[index, rows]
+        self.labelled += int(batch.labelled[index, rows].sum())
+        self.injected += int(injected.sum())
+        self.best_if_injected += _histogram(best[injected])
+        self.best_otherwise += _histogram(best[~injected])
+
+
+@dataclass
 class ConceptStatistics:
     key: str
     name: str
     threshold: float
+    sought: bool  # whether a detector looked for its injected marks
     mentions: Mentions
     cells: NDArray[np.int64]  # how many prompts name each
-    labelled: int = 0
-    in_training: int = 0
+    all: Tally = field(default_factory=Tally)
+    train: Tally = field(default_factory=Tally)
     implicit: int = 0
-    injected: int = 0
+    uncaptioned: int = 0  # of the implicit
+    missed: int = 0
+    missed_examples: list[dict[str, str]] = field(default_factory=list)
     cuts: Truncations = field(default_factory=Truncations)
-    # Of each image's highest confidence.
-    best_if_injected: Histogram = field(default_factory=_empty_histogram)
-    best_otherwise: Histogram = field(default_factory=_empty_histogram)
     by_detector: dict[str, Histogram] = field(default_factory=lambda: defaultdict(_empty_histogram))
 
     def add(self, batch: Batch, index: int) -> None:
-        labelled, injected, best = batch.labelled[index], batch.injected[index], batch.best[index]
-        self.labelled += int(labelled.sum())
-        self.in_training += int((labelled & batch.training).sum())
-        self.implicit += int((~self.mentions.within(batch.captions.filter(labelled))).sum())
-        self.injected += int(injected.sum())
+        self.all.add(batch, index, np.ones_like(batch.training))
+        self.train.add(batch, index, batch.training)
+        captions = batch.captions.filter(batch.labelled[index])
+        self.implicit += int((~self.mentions.within(captions)).sum())
+        self.uncaptioned += int(numpy_mask(pc.equal(pc.utf8_trim_whitespace(captions), "")).sum())
+        if self.sought:
+            missed = batch.table.select(["source", "source_key"])
+            missed = missed.filter(batch.missed(index, self.threshold))
+            self.missed += len(missed)
+            self.missed_examples += missed[
+                : MISSED_EXAMPLES - len(self.missed_examples)
+            ].to_pylist()
         cells = batch.cells.fields.field("indices").filter(batch.cells.concept == index).flatten()
         self.cells += np.bincount(cells.to_numpy(), minlength=len(self.cells))
-        self.best_if_injected += _histogram(best[injected])
-        self.best_otherwise += _histogram(best[~injected])
         for detector, confidences in batch.best_by_detector.items():
             if (counts := _histogram(confidences[index])).any():
                 self.by_detector[detector] += counts
@@ -82,12 +106,13 @@ class Statistics:
                 key,
                 settings.name(key),
                 settings.threshold_for(key),
+                key in sought_concepts(dataset),
                 Mentions(key, settings.name(key), words.get(key, ())),
                 np.zeros(settings.grid.cells, np.int64),
             )
             for key in filter(settings.wants, dataset.manifest.counts.concepts)
         ]
-        self.labelled = 0  # samples with any concept
+        self.labelled = 0  # training samples with any concept
         self.cuts = Truncations()
         self.domains = Domains()
         self.skipped: dict[str, list[dict[str, str]]] = defaultdict(list)  # examples, by reason
@@ -95,7 +120,7 @@ class Statistics:
         self._lengths = Lengths([concept.name for concept in self.concepts], self.caption_floor)
 
     def add(self, batch: Batch) -> None:
-        self.labelled += int(batch.labelled.any(axis=0).sum())
+        self.labelled += int((batch.labelled.any(axis=0) & batch.training).sum())
         for index, concept in enumerate(self.concepts):
             concept.add(batch, index)
         self.domains.add(batch.table["metadata"].combine_chunks(), batch.labelled)

@@ -53,16 +53,20 @@ def write_report(
     if gallery.missing:
         log.warning("%d samples are shown without a picture: %s", gallery.missing, gallery.fault)
     try:
-        write_text(path, render(dataset, statistics, gallery))
+        write_text(path, render(dataset, statistics, gallery, path))
     except IcdError as error:
         raise IcdError(f"{error} --out FILE writes the report elsewhere.") from error
     return ReportSummary(
         path=redact(str(path)),
         samples=manifest.counts.samples,
+        train=manifest.counts.train,
         skipped=manifest.counts.skipped,
         concepts={
             concept.key: ConceptSummary(
-                samples=concept.labelled,
+                samples=concept.all.labelled,
+                in_training=concept.train.labelled,
+                uncaptioned=concept.uncaptioned,
+                missed=concept.missed,
                 implicit=concept.implicit,
                 prompts_shortened=concept.cuts.shortened,
                 domains={top.host: top.labelled for top in statistics.domains.top(index)},

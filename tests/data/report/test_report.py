@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from icd_pipeline import IcdError, annotate, build, report
+from icd_pipeline import Dataset, IcdError, annotate, build, report
 from icd_pipeline.cli import main
 from icd_pipeline.data.report import batches, domains, gallery, sampling
 from icd_pipeline.data.report.mentions import Mentions
@@ -54,6 +54,31 @@ def test_the_figures_are_those_of_counting_row_by_row(built):
         assert (stats.samples, stats.implicit) == (len(marked), len(marked) - len(told))
         assert stats.domains == Counter(HOSTS[int(row["source_key"]) % 5 % 3] for row in marked)
     assert 0 < summary.concepts["text"].implicit < summary.concepts["text"].samples
+
+
+def test_shares_are_those_that_other_commands_print(built):
+    summary = report(built)
+    page = Path(summary.path).read_text()
+    for concept, counts in Dataset(built).manifest.counts.concepts.items():
+        assert f"{concept}: {counts.samples} training samples, {counts.share:.1%}" in str(summary)
+        assert f"<strong>{counts.share:.1%}</strong> {counts.samples} of" in page
+
+
+def test_a_cut_table_of_hosts_says_so(built, tmp_path, monkeypatch):
+    assert "hosts. The others" not in Path(report(built, tmp_path).path).read_text()
+    monkeypatch.setattr(domains, "SHOWN_HOSTS", 2)
+    summary = report(built, tmp_path)
+    others = summary.concepts["qr"].samples - sum(summary.concepts["qr"].domains.values())
+    assert f"top 2 of 3 hosts. The others bring {others}." in Path(summary.path).read_text()
+
+
+def test_without_captions_nothing_is_called_implicit(tmp_path):
+    source = write_files(tmp_path / "source", {f"{n}.jpg": picture(n) for n in range(8)})
+    annotate(source, tmp_path / "out", RECIPE, workers=1)
+    summary = report(tmp_path / "out")
+    assert summary.concepts["text"].samples
+    assert "implicit" not in str(summary).partition("Open")[0]
+    assert "</strong> implicit" not in Path(summary.path).read_text()
 
 
 def test_the_heat_map_is_brightest_where_most_prompts_point(built):

@@ -1,35 +1,26 @@
 """The page in headless Chromium, opened from its file as a user would."""
 
+import contextlib
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from icd_pipeline import build, caption, report
+from icd_pipeline import Dataset, build, caption, report
 from icd_pipeline.cli import main
+from support.browser import chromium, needs_chromium
 from support.files import rows_of
 from support.report_data import MARKUP, NAME, RECIPE, write_source
 
-BROWSER = next(
-    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-)
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 CORRECTIONS = {
     "images": [{"id": 1, "file_name": "00000_00007.jpg"}],
     "categories": [{"id": 1, "name": "text"}],
     "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [3, 3, 20, 9]}],
 }
 
-pytestmark = pytest.mark.skipif(not BROWSER, reason="needs chromium on PATH")
+pytestmark = needs_chromium
 
 
 @pytest.fixture(scope="module")
@@ -42,13 +33,11 @@ def built(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tab():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=FLAGS)
+    with chromium() as browser:
         context = browser.new_context(
             offline=True, permissions=["clipboard-read", "clipboard-write"]
         )
         yield context.new_page()
-        browser.close()
 
 
 @pytest.fixture
@@ -113,10 +102,12 @@ def test_the_sliders_show_what_their_command_then_makes(page, built, tmp_path, l
     page.click("#copy")
     page.get_by_role("button", name="Copied").wait_for()
     words = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    assert words[:4] == ["icd", "caption", "DATASET", "OUT"]
-    paths = [str(tmp_path / "old"), str(tmp_path / "new")]
-    assert main(["caption", *paths, *words[4:], "--workers", "1"]) == 0
-    assert_agrees(page, tmp_path / "new")
+    assert words[:3] == ["icd", "caption", str(tmp_path / "old")]
+    assert main([*words[1:], "--workers", "1"]) == 0
+    assert_agrees(page, Path(words[3]))
+    counts = Dataset(words[3]).manifest.counts.concepts["text"]
+    effect = slider(page, "text").locator(".effect").text_content()
+    assert f"{counts.samples} of them are {counts.share:.1%} of the training" in effect
     changed = {key for key, prompt in shown(page).items() if prompt != before[key]}
     page.get_by_role("button", name="Changed by the sliders").click()
     assert changed
@@ -146,7 +137,7 @@ def test_filters_and_borderline_cases(page, built):
     )
     assert below == sorted(score for score in best.values() if score < 0.7)[-2:]
     assert above == sorted(score for score in best.values() if score >= 0.7)[:2]
-    boxes = shown(page, "card.querySelectorAll('.box:not(.out)').length", within)
+    boxes = shown(page, "card.querySelectorAll('.mark:not(.out)').length", within)
     assert boxes == {key: sum(score >= 0.7 for score in text[key]) for key in boxes}
 
 
@@ -193,3 +184,70 @@ def test_dark_theme_and_a_narrow_screen(page):
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    cut = "nodes => nodes.filter(n => n.scrollWidth > n.clientWidth + 1).map(n => n.textContent)"
+    assert page.locator(".wide, td").evaluate_all(cut) == []
+    page.locator("#cards .frame:not(.covered)").first.click()
+    close = page.get_by_role("button", name="Close").bounding_box()
+    assert close["y"] + close["height"] <= page.locator(".sheet").bounding_box()["y"]
+    page.set_viewport_size({"width": 1280, "height": 720})
+
+
+def test_the_viewer_steps_through_the_filter_and_ties_rows_to_boxes(page, built):
+    page.locator("#filters").get_by_text("QR code").click()
+    keys, rows, viewer = list(shown(page)), rows_by_key(built), page.locator("#viewer")
+    frame = page.locator(f'#cards [data-key="{keys[0]}"] .frame')
+    assert rows[keys[0]]["source_key"] in shown(page, "card.innerText")[keys[0]]
+    while not viewer.is_visible():
+        frame.click()
+    assert viewer.get_by_label("Previous").is_disabled()
+    page.keyboard.press("ArrowRight")
+    viewer.get_by_label("Next").click()
+    page.keyboard.press("ArrowLeft")
+    assert viewer.get_attribute("data-key") == keys[1]
+
+    scrolled = page.evaluate("scrollY")
+    page.mouse.move(5, 5)
+    page.mouse.wheel(0, 900)
+    table = viewer.locator(".marks tr").all()
+    assert len(table) == len(rows[keys[1]]["detections"] + rows[keys[1]]["injected"])
+    for row in table:
+        row.hover()
+        box = viewer.locator(".mark.lit .box")
+        x, y = box.get_attribute("x"), box.get_attribute("y")
+        assert row.get_attribute("title").startswith(f"Box {x}, {y},")
+        hue = "node => getComputedStyle(node).getPropertyValue('--hue')"
+        assert box.evaluate(hue) == row.evaluate(hue) != ""
+    assert page.evaluate("scrollY") == scrolled
+
+
+def test_a_new_filter_starts_at_its_first_result(page):
+    page.locator("#cards .card").last.scroll_into_view_if_needed()
+    page.locator("#filters").get_by_text("QR code").click()
+    assert page.locator("#cards .card:not([hidden])").first.bounding_box()["y"] > 0
+
+
+def test_missed_marks_are_counted_and_listed(page, built):
+    missed = {
+        key: row
+        for key, row in rows_by_key(built).items()
+        if row["injected"]
+        and not any(d["concept"] == "qr" and d["confidence"] >= 0.5 for d in row["detections"])
+    }
+    assert report(built).concepts["qr"].missed == len(missed) > 0
+    names = page.locator('.concept[data-concept="qr"] .missed li').all_text_contents()
+    assert sorted(names) == sorted(f"photos.tar · {row['source_key']}" for row in missed.values())
+    assert f"Missed in {len(missed)} of" in slider(page, "qr").inner_text()
+    slider(page, "qr").get_by_text("Show the missed").click()
+    badges = shown(page, "card.querySelector('.badges').textContent")
+    assert badges.keys() == missed.keys()
+    assert all("QR code · injected, missed" in text for text in badges.values())
+
+
+@pytest.mark.parametrize("where", ["it's 100% #1/report.html", "reports/a.html", "../a.html"])
+def test_the_commands_find_the_dataset_wherever_the_report_is(tab, built, tmp_path, where):
+    dataset = shutil.copytree(built, tmp_path / "work" / "it's 100% #1")
+    with contextlib.chdir(dataset.parent):
+        tab.goto(Path(report(dataset, where, images=0).path).as_uri())
+        words = shlex.split(tab.text_content("#review-command"))
+        assert words[:2] == ["icd", "review"]
+        assert Path(words[2]).resolve() == dataset
