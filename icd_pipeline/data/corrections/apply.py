@@ -13,12 +13,12 @@ from icd_pipeline.data.executors.run import ExecutorOptions
 from icd_pipeline.data.executors.summary import DatasetSummary
 from icd_pipeline.data.jobs.from_dataset import run_rewrite
 from icd_pipeline.data.jobs.recaption import Boxes, CaptionJob
-from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.shards.manifest import CORRECTIONS
+from icd_pipeline.data.shards.dataset import Dataset, read_sidecar
+from icd_pipeline.data.shards.manifest import CORRECTIONS, sidecars_of
 from icd_pipeline.data.shards.sidecar import shard_of
 from icd_pipeline.detectors.batch import MAX_DETECTIONS
 from icd_pipeline.errors import IcdError
-from icd_pipeline.records import TEST, TRAIN, Detection, Row, checksum
+from icd_pipeline.records import Detection, Row, checksum
 from icd_pipeline.system.storage import as_path, refuse_inside
 
 Label = tuple[str, Sequence[int]]  # a concept, and a box in the row's pixels
@@ -67,15 +67,15 @@ def write_corrected(
     checked before anything is written. `captions` defaults to the dataset's settings. Other reviews
     in `out` are refused; with `replace`, they give way, and only shards that differ are written.
     """
-    splits, folder = [Dataset(dataset, split) for split in (TRAIN, TEST)], as_path(out)
-    old = splits[0]
+    old, folder = Dataset(dataset), as_path(out)
     refuse_inside(folder, old.path)
     captions = captions or old.captions
     boxes: dict[int, dict[str, Boxes]] = defaultdict(dict)
     by_image: dict[str, Review] = {}
     corrected = emptied = 0
-    for row in rows_where(splits, "key", reviews):
+    for row in rows_where(old, "key", reviews):
         review = reviews[row["key"]]
+        _check(row, review.label_set())
         before = shown_labels(row, review.all_concepts(), captions)
         corrected += before != review.label_set()
         emptied += bool(before and not review.labels)
@@ -83,7 +83,7 @@ def write_corrected(
         by_image.setdefault(row["checksum"] or "", review)
     if unknown := reviews.keys() - {key for shard in boxes.values() for key in shard}:
         raise IcdError(f"the dataset has no sample {min(unknown)}")
-    for row in rows_where(splits, "checksum", by_image):
+    for row in rows_where(old, "checksum", by_image):
         if row["key"] not in reviews:
             review = by_image[row["checksum"] or ""]
             boxes[shard_of(row["key"])][row["key"]] = reviewed_boxes(row, review, captions)
@@ -99,19 +99,18 @@ def write_corrected(
     )
 
 
-def rows_where(splits: Sequence[Dataset], column: str, values: Collection[str]) -> Iterable[Row]:
-    """The boxes of each row whose `column` holds one of `values`."""
+def rows_where(dataset: Dataset, column: str, values: Collection[str]) -> Iterable[Row]:
+    """The boxes of each row, of either split or left out, whose `column` holds one of `values`."""
     if not values:
         return
     import pyarrow as pa
     import pyarrow.compute as pc
 
     wanted = pa.array(list(values), pa.string())
-    for split in splits:
-        for shard in split.shards:
-            matches = pc.is_in(split.table(shard, [column])[column], wanted)
-            if pc.any(matches).as_py():
-                yield from split.table(shard, _COLUMNS).filter(matches).to_pylist()
+    for name in sidecars_of(dataset.manifest.shards):
+        matches = pc.is_in(read_sidecar(dataset.path, name, [column])[column], wanted)
+        if pc.any(matches).as_py():
+            yield from read_sidecar(dataset.path, name, _COLUMNS).filter(matches).to_pylist()
 
 
 def shown_labels(row: Row, concepts: Collection[str], captions: CaptionSettings) -> set[Label]:
@@ -127,11 +126,6 @@ def reviewed_boxes(row: Row, review: Review, captions: CaptionSettings) -> Boxes
     mark that stands stays what it is. One that does not must go, or it would stay in the prompt.
     """
     concepts, labels = review.all_concepts(), review.label_set()
-    if len(labels) > MAX_DETECTIONS:
-        raise IcdError(f"{row['key']} has {len(labels):,} boxes; the limit is {MAX_DETECTIONS:,}")
-    for concept, (x0, y0, x1, y1) in labels:
-        if not (0 <= x0 < x1 <= (row["width"] or 0) and 0 <= y0 < y1 <= (row["height"] or 0)):
-            raise IcdError(f"a {concept} box of {row['key']} is empty or lies outside the image")
     marks = row["injected"]
     if captions.labels != "detections":
         marks = [
@@ -147,3 +141,13 @@ def reviewed_boxes(row: Row, review: Review, captions: CaptionSettings) -> Boxes
     ]
     reviewed = sorted(concepts.union(row["reviewed"]))
     return Boxes(detections=detections, injected=marks, reviewed=reviewed)
+
+
+def _check(row: Row, labels: Collection[Label]) -> None:
+    if not row["width"]:
+        raise IcdError(f"sample {row['key']} is not in the dataset: it was skipped or left out")
+    if len(labels) > MAX_DETECTIONS:
+        raise IcdError(f"{row['key']} has {len(labels):,} boxes; the limit is {MAX_DETECTIONS:,}")
+    for concept, (x0, y0, x1, y1) in labels:
+        if not (0 <= x0 < x1 <= (row["width"] or 0) and 0 <= y0 < y1 <= (row["height"] or 0)):
+            raise IcdError(f"a {concept} box of {row['key']} is empty or lies outside the image")

@@ -1,6 +1,5 @@
 """The boxes that an export gives a labelling tool. Corrections are compared with just these."""
 
-
 from icd_pipeline.core.captions import CORRECTED, CaptionSettings, accepted_labels, is_seen_again
 from icd_pipeline.records import Detection, Mark, Row
 

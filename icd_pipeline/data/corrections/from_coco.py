@@ -59,7 +59,7 @@ class CocoImport:
         reviews, unchanged, changed_images = {}, {}, set()
         had: Counter[str] = Counter()
         lost: Counter[str] = Counter()
-        for row in rows_where(self.splits, "key", by_key):
+        for row in rows_where(self.splits[0], "key", by_key):
             entries = by_key[row["key"]]
             before = shown_labels(row, covered, self.captions)
             given = [set(_labels(entry, row, concepts)) for entry in entries]

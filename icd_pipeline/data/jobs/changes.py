@@ -6,7 +6,7 @@ from pathlib import Path
 from icd_pipeline.data.executors.summary import Changes
 from icd_pipeline.data.jobs.stored_rows import StoredRows
 from icd_pipeline.data.shards.dataset import Dataset, read_sidecar
-from icd_pipeline.data.shards.manifest import Shard
+from icd_pipeline.data.shards.manifest import Shard, sidecars_of
 from icd_pipeline.data.shards.set_aside import read_set_aside
 from icd_pipeline.records import Row
 
@@ -45,10 +45,6 @@ def compare(
             changes.set_aside += 1
             changes.set_aside_names = [*changes.set_aside_names, row["source_key"]][:_NAMES_SHOWN]
     return changes, list(set_aside.values())
-
-
-def sidecars_of(shards: Sequence[Shard]) -> list[str]:
-    return [name for shard in shards for name in shard.sidecars().values()]
 
 
 def _images(folder: Path, shards: Sequence[Shard]) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from icd_pipeline.data.executors.run import ExecutorOptions, RunSpec, run
 from icd_pipeline.data.executors.summary import Changes, DatasetSummary
 from icd_pipeline.data.jobs.build import BuildJob
 from icd_pipeline.data.jobs.caption_hints import with_caption_hints
-from icd_pipeline.data.jobs.changes import compare, sidecars_of
+from icd_pipeline.data.jobs.changes import compare
 from icd_pipeline.data.jobs.detector_runs import Step, has_run, schedule, stored_runs
 from icd_pipeline.data.jobs.inherited import with_concepts
 from icd_pipeline.data.jobs.plan import plan
@@ -19,7 +19,14 @@ from icd_pipeline.data.jobs.stored_rows import StoredRows
 from icd_pipeline.data.jobs.update import update
 from icd_pipeline.data.samples import as_dataset
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.shards.manifest import BEFORE, CORRECTIONS, Kind, Manifest, Origin
+from icd_pipeline.data.shards.manifest import (
+    BEFORE,
+    CORRECTIONS,
+    Kind,
+    Manifest,
+    Origin,
+    sidecars_of,
+)
 from icd_pipeline.data.shards.set_aside import write_set_aside
 from icd_pipeline.data.sources.entries import printable
 from icd_pipeline.data.sources.source import (

@@ -9,9 +9,9 @@ from pydantic_core import to_json
 from icd_pipeline.core import images
 from icd_pipeline.core.captions import CORRECTED, caption_row, is_seen_again
 from icd_pipeline.core.geometry import Size, View, crop_view, pixel_box
+from icd_pipeline.core.image_metadata import without_location
 from icd_pipeline.data.jobs.detector_runs import Step, named_apart
 from icd_pipeline.data.shards.manifest import Kind
-from icd_pipeline.data.shards.privacy import without_exif
 from icd_pipeline.data.shards.sidecar import corrected_concepts, leave_out, skip_row
 from icd_pipeline.detectors.batch import detect_batch
 from icd_pipeline.errors import BadSample
@@ -107,7 +107,7 @@ class Stages:
         row["width"], row["height"] = view.size
         untouched = not recipe.inject and view == View((0, 0, *size), size)
         if untouched and (sample.built or (as_it_is and images.plain_jpeg_size(sample.image))):
-            return Finished(row, without_exif(sample.image))
+            return Finished(row, without_location(sample.image))
         # A person's boxes move with the image. A detector's were of other pixels.
         drawn = [box for box in row["detections"] if box["detector"] == CORRECTED]
         if not (untouched and as_it_is):

@@ -21,7 +21,7 @@ from icd_pipeline.data.executors.resume import DAMAGED, damaged_shards, survey
 from icd_pipeline.data.executors.run import ExecutorOptions, RunSpec, make_shards
 from icd_pipeline.data.executors.summary import Changes, DatasetSummary
 from icd_pipeline.data.jobs.build import BuildJob
-from icd_pipeline.data.jobs.changes import compare, sidecars_of
+from icd_pipeline.data.jobs.changes import compare
 from icd_pipeline.data.shards.additions import line_marks
 from icd_pipeline.data.shards.card import card_text
 from icd_pipeline.data.shards.counts import add_up
@@ -34,6 +34,7 @@ from icd_pipeline.data.shards.manifest import (
     Manifest,
     Shard,
     read_manifest,
+    sidecars_of,
 )
 from icd_pipeline.data.shards.set_aside import write_set_aside
 from icd_pipeline.data.sources.pieces import Piece, PieceId

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
@@ -49,6 +50,10 @@ class Shard(BaseModel):
 
     def rows(self) -> int:
         return sum(n for key, n in self.tally.items() if key.startswith(("samples/", "skipped/")))
+
+
+def sidecars_of(shards: Sequence[Shard]) -> list[str]:
+    return [name for shard in shards for name in shard.sidecars().values()]
 
 
 class Origin(BaseModel):

@@ -10,7 +10,6 @@ from pydantic_core import from_json, to_json
 from icd_pipeline.records import Row
 from icd_pipeline.system.storage import is_url, redact
 
-_START_OF_SCAN, _METADATA_SEGMENTS = 0xDA, (0xE1, 0xED)
 _URL = re.compile(r"\w://[^\s'\"<>]*")
 # Any other parameter may be a signature, whatever its store calls it.
 _HARMLESS_PARAMETERS = {
@@ -56,18 +55,6 @@ def public_recipe(node: Any) -> Any:
     if isinstance(node, list):
         return [public_recipe(value) for value in node]
     return public_name(node) if isinstance(node, str) else node
-
-
-def without_exif(jpeg: bytes) -> bytes:
-    """An upright JPEG without EXIF, XMP and IPTC, or a picture after its own. No pixel changes."""
-    kept, at = [jpeg[:2]], 2
-    while jpeg[at : at + 1] == b"\xff" and jpeg[at + 1] != _START_OF_SCAN:
-        padding = jpeg[at + 1] == 0xFF
-        end = at + 1 if padding else at + 2 + int.from_bytes(jpeg[at + 2 : at + 4])
-        if jpeg[at + 1] not in _METADATA_SEGMENTS:
-            kept.append(jpeg[at:end])
-        at = end
-    return b"".join([*kept, jpeg[at : jpeg.index(b"\xff\xd9", at) + 2]])
 
 
 def _public(value: Any) -> Any:
