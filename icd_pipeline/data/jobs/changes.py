@@ -25,8 +25,8 @@ def compare(
     old = StoredRows(before.path, sidecars_of(before.manifest.shards))
     still = StoredRows(before.path, sidecars_of(kept)), StoredRows(folder, sidecars_of(made))
     # A shard that read the same samples again has gained and lost nothing.
-    contents = {(shard.number, shard.content) for shard in replaced}
-    same = {shard.number for shard in made if (shard.number, shard.content) in contents}
+    contents = set(map(_content, replaced))
+    same = {shard.number for shard in made if _content(shard) in contents}
     replaced, made = ([s for s in shards if s.number not in same] for shards in (replaced, made))
 
     def is_gone(row: Row) -> bool:
@@ -45,6 +45,10 @@ def compare(
             changes.set_aside += 1
             changes.set_aside_names = [*changes.set_aside_names, row["source_key"]][:_NAMES_SHOWN]
     return changes, list(set_aside.values())
+
+
+def _content(shard: Shard) -> tuple[int, str, int]:
+    return shard.number, shard.content, shard.tally.get("reviewed", 0)
 
 
 def _images(folder: Path, shards: Sequence[Shard]) -> Iterator[Row]:

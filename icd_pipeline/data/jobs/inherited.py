@@ -26,22 +26,20 @@ def annotation_recipe(
     keeps its detectors, unless the user names any.
     """
     pairs = list(override_pairs(overrides))
-    given = load_recipe(DEFAULT_RECIPE if recipe is None else recipe, pairs)
+    chose_detectors = recipe is not None or any(name.startswith("detectors") for name, _ in pairs)
+    recipe = DEFAULT_RECIPE if recipe is None else recipe
     if before is None:
-        return given.model_copy(update={"inject": {}}).narrowed(concepts)
+        return load_recipe(recipe, pairs).model_copy(update={"inject": {}}).narrowed(concepts)
     # Stored splits stay, but whether new images are held out is each new dataset's own matter.
     own = ("limit", "captions") if in_place else ("limit", "captions", "test_share")
     base = {name: value for name, value in before.recipe_base.items() if name not in own}
-    kept = _tuned(
-        before, given.captions, stored_wins=in_place and BEFORE in before.manifest.fingerprints
-    )
-    chose_detectors = recipe is not None or any(f.startswith("detectors") for f, _ in pairs)
+    others = [(name, value) for name, value in pairs if not name.startswith("captions")]
+    derived = BEFORE in before.manifest.fingerprints
+    kept = _tuned(before, load_recipe(recipe, others).captions, stored_wins=in_place and derived)
     if in_place and not chose_detectors:
         kept["detectors"] = []
         _require_loadable(before)
-    resolved = load_recipe(
-        DEFAULT_RECIPE if recipe is None else recipe, [*kept.items(), *pairs], base
-    ).model_copy(update={"inject": {}})
+    resolved = load_recipe(recipe, [*kept.items(), *pairs], base).model_copy(update={"inject": {}})
     if not resolved.detectors:
         return resolved
     if concepts:
