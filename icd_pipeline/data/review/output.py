@@ -179,7 +179,7 @@ def open_output(splits: Sequence[Dataset], folder: Path, added: list[str]) -> It
         if earlier and earlier.fingerprint != origin.fingerprint and journal.steps:
             # An annotation may have grown since. Its old rows then still have their images.
             images = {
-                row["key"]: row["checksum"] for row in rows_where(splits, "key", journal.images)
+                row["key"]: row["checksum"] for row in rows_where(splits[0], "key", journal.images)
             }
             if earlier.dataset != origin.dataset or images != journal.images:
                 raise IcdError(f"{folder} holds the review of another dataset; give a new OUT")
