@@ -29,15 +29,17 @@ from icd_pipeline.system.threads import count_cores  # noqa: E402
 
 PART_SECONDS = 520
 MOST_AT_ONCE = 16  # each process takes about a gigabyte of the GPU
-FAMILIES = ("sd1", "sd2", "sdxl")
+FAMILIES = ("sd1", "sdxl", "sd35", "flux", "qwen")  # of tests/support/tiny_models.py
 # The largest distance from the CPU's result, as a share of that result's length.
-FULL_PRECISION, HALF_PRECISION = 0.05, 0.25
+FULL_PRECISION, HALF_PRECISION = 0.05, 0.15
 BENCHMARKS = {
     "annotate": ["gpu_annotate.py"],
     "speed": ["train.py", "--speed=data"],
     "speed-embeddings": ["train.py", "--speed=model"],
     "memory-sd15": ["train.py", "--memory=sd15"],
     "memory-sdxl": ["train.py", "--memory=sdxl"],
+    "memory-sd3": ["train.py", "--memory=sd3"],
+    "memory-flux": ["train.py", "--memory=flux"],
 }
 PROGRESS = re.compile(r"\[\d\d:\d\d")  # a progress bar's clock
 PARTS = ("paths", *BENCHMARKS)
@@ -61,7 +63,7 @@ class Check(NamedTuple):
 def all_checks(half="auto"):
     """The slowest first, so that the others run beside them. `half` is a precision."""
     ways = {
-        "compiled": (HALF_PRECISION, {"precision": half, "compile": "blocks"}),
+        "compiled": (HALF_PRECISION, {"precision": half, "compile": "blocks", "previews": 0}),
         "resumed": (FULL_PRECISION, {"interrupted": True}),
         "half": (
             HALF_PRECISION,
@@ -77,6 +79,7 @@ def all_checks(half="auto"):
         ("sd1/fp16", "sd1", {"precision": "fp16"}),
         ("sd1/lora", "sd1:lora", {"precision": half}),
         ("sd1/embeddings", "sd1:embeddings", {"precision": half}),
+        ("flux/small-card", "flux", {"precision": half, "offload": True, "quantise": True}),
         ("scratch", "scratch", {"precision": half}),
     ):
         checks.append(Check(f"train/{name}", "train", subject, HALF_PRECISION, options))
@@ -84,7 +87,7 @@ def all_checks(half="auto"):
         Check(f"generate/{family}", "generate", family, HALF_PRECISION, {"precision": half})
         for family in FAMILIES
     ]
-    checks.append(Check("fit-detector", "fit", "qr", 2 * HALF_PRECISION))
+    checks.append(Check("fit-detector", "fit", "qr", 0.5))
     detectors = {
         "bundled": ("timm",),
         "classifier": ("timm",),
@@ -95,7 +98,7 @@ def all_checks(half="auto"):
         "nudenet": ("nudenet", "onnxruntime-gpu"),
     }
     for name, needs in detectors.items():
-        checks.append(Check(f"detect/{name}", "detect", name, HALF_PRECISION, needs=needs))
+        checks.append(Check(f"detect/{name}", "detect", name, 0.25, needs=needs))
     return checks
 
 

@@ -26,6 +26,7 @@ from icd_pipeline.records import derive_seed
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for its tiny models
 
 STEPS = 4
+SMALL = {"generate.width": 32, "generate.height": 32}
 FLOOR = 0.2  # of confidence
 
 
@@ -174,7 +175,7 @@ def train(folder, subject, interrupted=False, **changes):
     if trainable:
         settings |= {"mode": "model"} if trainable == "embeddings" else {"trainable": trainable}
     overrides = {f"train.{name}": value for name, value in (settings | changes).items()}
-    overrides["generate.steps"] = 2
+    overrides |= SMALL | {"generate.steps": 2}
 
     def run(stop_after=None):
         with same_noise_on_every_device(), optimiser_steps(stop_after) as steps:
@@ -185,6 +186,9 @@ def train(folder, subject, interrupted=False, **changes):
     _, earlier = run(stop_after=2) if interrupted else (None, [])
     summary, later = run()
     assert summary.resumed_from == len(earlier), "it did not resume"
+    if changes.get("compile"):  # the trainer goes on uncompiled where that fails
+        frames = torch._dynamo.utils.counters["frames"]
+        assert frames["ok"] == frames["total"] > 0, f"not all was compiled: {dict(frames)}"
     first, *_, last = earlier + later
     arrays = {"losses": np.array([summary.loss_start, summary.loss_end])}
     if changes.get("precision") == "fp16":  # its first gradients overflow by design
@@ -196,8 +200,7 @@ def train(folder, subject, interrupted=False, **changes):
 
 
 def generate(folder, family, precision="fp32"):
-    settings = {"generate.steps": 3, "generate.precision": precision}
-    settings |= {"generate.width": 32, "generate.height": 32}
+    settings = SMALL | {"generate.steps": 3, "generate.precision": precision}
     model = tiny_model(folder, family)
     icd.generate(model, folder / "images", prompt="a dog", count=2, overrides=settings)
     files = sorted((folder / "images").glob("*.png"))

@@ -2,7 +2,8 @@
 
 Targets, on an H100 or H200: 2.5 times the example's speed in both settings, the same loss curve
 within noise, and under 5% of the time waiting for data; the whole UNet trains in 24 GB, a LoRA and
-Model Removal in 12 GB. It needs 80 GB of GPU memory and 30 GB of disk, and no download.
+Model Removal in 12 GB, and a Flux LoRA in 48 GB and in 24 GB. It needs 80 GB of GPU memory and 40 GB
+of disk, and no download.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import gc
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -28,14 +30,26 @@ from icd_pipeline import IcdError, build, train
 from icd_pipeline.data.scenes import write_scenes
 
 SETTINGS = {"data": ("Data Removal", (1e-5, 0.01)), "model": ("Model Removal", (0, 0.1))}
-MODES = dict.fromkeys(("sd15", "sdxl"), ("embeddings", "cross_attention", "lora", "unet"))
-CARDS = {("sd15", "unet"): 24, ("sd15", "lora"): 12, ("sd15", "embeddings"): 12}  # GB
+# What trains, and the gigabytes of the card that it is promised to fit, if any.
+MEMORY_RUNS = {
+    "sd15": [("embeddings", 12), ("cross_attention", None), ("lora", 12), ("unet", 24)],
+    "sdxl": [("embeddings", None), ("cross_attention", None), ("lora", 24), ("unet", None)],
+    "sd3": [("lora", 24)],
+    "flux": [("lora", 48), ("lora", 24)],
+}
 WINDOW = 10  # steps whose mean losses are compared
 
 
 def release_memory():
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def write_dataset(folder, count, side):
+    source = write_scenes(folder / "scenes", count, side)
+    settings = {"size": side, "detectors": [], "test_share": 0}
+    build(source, folder / "dataset", "icd-qr", overrides=settings)
+    return folder / "dataset"
 
 
 def our_run(dataset, model, out, mode, rates, options):
@@ -109,14 +123,17 @@ def compare(mode, dataset, model, out, device, options):
         print(f"  peak memory: {ours['peak_gpu_gib']:.1f} GiB; the example {plain_peak:.1f}")
 
 
-def peak_memory(family, mode, dataset, model, out, device):
+def peak_memory(family, mode, card, dataset, model, side, device):
     """With the default batch, and on a smaller card where one is promised."""
-    card = CARDS.get((family, mode))
+    out = dataset.with_name(f"{mode}-{card}")
     if device == "cuda":
         total = torch.cuda.get_device_properties(0).total_memory
         # A card's own context and driver take about a gigabyte.
-        torch.cuda.set_per_process_memory_fraction((card - 1) * 2**30 / total if card else 1.0)
+        torch.cuda.set_per_process_memory_fraction(
+            min(1.0, (card - 1) * 2**30 / total) if card else 1.0
+        )
     settings = {"train.trainable": mode, "train.steps": 2, "generate.steps": 1}
+    settings |= dict.fromkeys(("train.resolution", "generate.width", "generate.height"), side)
     title = f"{family}, {mode}" + (f", held to {card} GB" if card and device == "cuda" else "")
     try:
         # Two steps save no checkpoint, and SDXL would ask for 62 GB of disk and write 14.
@@ -140,7 +157,9 @@ def main():
         "--rehearse", action="store_true", help="tiny shapes; the figures mean little"
     )
     parser.add_argument("--speed", choices=SETTINGS, action="append", help="of this mode alone")
-    parser.add_argument("--memory", choices=MODES, action="append", help="of this family alone")
+    parser.add_argument(
+        "--memory", choices=MEMORY_RUNS, action="append", help="of this family alone"
+    )
     parser.add_argument("--compile", choices=["never", "blocks", "whole"])
     parser.add_argument("--steps", type=int, help="of `icd train`; at least 30")
     parser.add_argument("--batch", type=int)
@@ -149,24 +168,26 @@ def main():
     if device == "cpu" and not tiny:
         parser.error("there is no GPU; --rehearse runs the same steps at a tiny shape")
     if not options.speed and not options.memory:
-        options.speed, options.memory = SETTINGS, MODES
+        options.speed, options.memory = SETTINGS, MEMORY_RUNS
     options.compile = options.compile or ("never" if tiny else "blocks")
     options.steps = options.steps or (30 if tiny else 100)
     options.batch = options.batch or (4 if tiny else 32)
 
     sys.stdout.reconfigure(line_buffering=True)  # a run that is cut short keeps its figures
     with tempfile.TemporaryDirectory() as scratch:
-        folder, (count, side) = Path(scratch), (32, 32) if tiny else (512, 512)
-        dataset, source = folder / "dataset", write_scenes(folder / "scenes", count, side)
-        build(source, dataset, "icd-qr", overrides={"size": side, "detectors": [], "test_share": 0})
+        folder = Path(scratch)
         for mode in options.speed or ():
+            dataset = write_dataset(folder / f"{mode}-data", *((32, 32) if tiny else (512, 512)))
             model = write_checkpoint("sd15", folder / "sd15", device, tiny)
             compare(mode, dataset, model, folder / mode, device, options)
         for family in options.memory or ():
+            side = 32 if tiny else 512 if family == "sd15" else 1024
+            dataset = write_dataset(folder / f"{family}-data", 64, side)
             model = write_checkpoint(family, folder / family, device, tiny)
-            for mode in MODES[family]:
+            for mode, card in MEMORY_RUNS[family]:
                 release_memory()
-                peak_memory(family, mode, dataset, model, folder / f"{family}-{mode}", device)
+                peak_memory(family, mode, card, dataset, model, side, device)
+            shutil.rmtree(model)
     print(f"all of it took {time.monotonic() - start:.0f} s")
 
 
