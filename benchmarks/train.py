@@ -2,8 +2,8 @@
 
 Targets, on an H100 or H200: 2.5 times the example's speed in both settings, the same loss curve
 within noise, and under 5% of the time waiting for data; the whole UNet trains in 24 GB, a LoRA and
-Model Removal in 12 GB, and a Flux LoRA in 48 GB and in 24 GB. It needs 80 GB of GPU memory and 40 GB
-of disk, and no download.
+Model Removal in 12 GB, and a Flux LoRA in 48 GB and in 24 GB. It needs 80 GB of GPU memory and
+40 GB of disk, and no download.
 """
 
 import argparse

@@ -22,7 +22,10 @@ from icd_pipeline.detectors.heatmap import gpu
 from icd_pipeline.detectors.heatmap.detector import BUNDLED
 from icd_pipeline.detectors.heatmap.model_file import read_info
 from icd_pipeline.erasure.training import checkpoint, cluster
-from support import TESTS
+from icd_pipeline.errors import IcdError
+from icd_pipeline.system import devices
+from support import TESTS, tiny_models
+from support.tiny_data import built, planned
 
 BENCHMARKS = TESTS.parent / "benchmarks"
 
@@ -149,3 +152,12 @@ def test_gpu_check_fails_what_differs(monkeypatch, found, expected, status):
     from gpu_check import compare
 
     assert compare({"x": np.array(found)}, {"x": np.array(expected)}, 0.05)["status"] == status
+
+
+def test_a_real_model_is_not_trained_on_the_cpu_beside_an_idle_gpu(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr(devices, "best_device", lambda: torch.device("cpu"))
+    monkeypatch.setattr(devices, "_why_gpu_is_idle", lambda: "the driver is too old")
+    dataset = built(tmp_path_factory)
+    with pytest.raises(IcdError, match="the driver is too old"):
+        planned(dataset, tiny_models.checkpoint(tmp_path_factory), {})
+    assert planned(dataset, "scratch", {}).plan.steps

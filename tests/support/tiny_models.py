@@ -258,6 +258,7 @@ def write_single_file(pipe, path):
             tensor[..., None, None] if is_matrix else tensor
         )
     for name, tensor in pipe.text_encoder.state_dict().items():
-        tensors[f"cond_stage_model.transformer.text_model.{name}"] = tensor
+        inner = name.removeprefix("text_model.")  # which transformers 5.0 still has
+        tensors[f"cond_stage_model.transformer.text_model.{inner}"] = tensor
     save_file(tensors, path)
     return path

@@ -32,8 +32,8 @@ def load_single_file(
     family = next((family for family in families if family.matches_checkpoint(names)), None)
     if family is None:
         raise IcdError(
-            f"{source.model} is not a whole checkpoint of Stable Diffusion 1, 2 or XL. Other "
-            "models need a diffusers folder or a hub name, and a LoRA goes in --lora"
+            f"{source.model} is not a whole checkpoint of Stable Diffusion 1, 2 or XL. SD 3, "
+            "Flux and others need a diffusers folder or a hub name, and a LoRA goes in --lora"
         )
     options = {"config": source.config} if source.config else {}
     return read_single_file(family.pipeline_class, source.model, dtype=dtype, **options), options

@@ -32,6 +32,7 @@ from icd_pipeline.erasure.training.settings import OPERATIONAL
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import derive_seed
+from icd_pipeline.system.devices import refuse_idle_gpu
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ class TrainingJob:
 
         self.family, self.origin = load_or_create(source, recipe, cluster.device)
         family, self.noise_process = self.family, self.family.noise_process
+        if family.published:  # a scratch model does train on a CPU
+            refuse_idle_gpu()
         self.recipe = recipe = with_family_defaults(recipe, family)
         self.settings = settings = recipe.train
         self.choices = choices = choose(settings, family, cluster.device)

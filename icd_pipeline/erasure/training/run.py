@@ -60,6 +60,7 @@ def train_model(
     if job.earlier and job.earlier.summary:
         log.info("%s is finished already.", folder.path)
         folder.tidy()
+        cluster.finish()
         done = {"out": folder.path, "resumed_from": job.plan.steps, "speaks": cluster.leads}
         if sheet := job.earlier.summary.get("sheet"):
             done["sheet"] = folder.samples / Path(sheet).name
@@ -78,7 +79,7 @@ def train_model(
         summary = _train(job, model)
         if cluster.leads:
             _save(job, model, summary)
-    cluster.wait()
+    cluster.finish()
     if cluster.leads:
         folder.tidy()
     return summary

@@ -20,12 +20,14 @@ from peft import (
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from icd_pipeline import generate, train
 from icd_pipeline.erasure.models.loading import load
 from icd_pipeline.erasure.models.lora import merge_lora
 from icd_pipeline.erasure.models.original_names import unet_layer_names
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.errors import IcdError
 from support import tiny_models
+from support.tiny_data import QUICK, built
 
 ATTENTION = "down_blocks.1.attentions.0.transformer_blocks.0.attn2"
 TARGETS = ["to_k", "to_out.0", "proj_in", "conv1"]
@@ -316,3 +318,28 @@ def test_checkpoints_that_would_load_wrongly_are_refused(whole, loaded):
     }
     with pytest.raises(IcdError, match="--config says v_prediction"):
         loaded(for_sd2, {"modelspec.prediction_type": "epsilon"}, "sd2")
+
+
+def test_the_cards_code_gives_the_model_that_the_run_started_from(
+    whole, tmp_path, tmp_path_factory
+):
+    run, config = tmp_path / "run", tiny_models.checkpoint(tmp_path_factory)
+    marked = without(whole, "first_stage_model.") | {"v_pred": MARK, "ztsnr": MARK.clone()}
+    save_file(marked, tmp_path / "mix.safetensors")
+    parts = {
+        "lora_up.weight": (16, 2),
+        "lora_down.weight": (2, 14),
+        "dora_scale": (16, 1),
+        "alpha": (),
+    }
+    dora = {
+        f"{kohya(ATTENTION)}_to_v.{part}": torch.rand(shape) * 9 for part, shape in parts.items()
+    }
+    settings = QUICK | {"train.trainable": "lora", "train.steps": 1}
+    files = {"lora": saved(tmp_path, dora), "config": config}
+    train(built(tmp_path_factory), run, tmp_path / "mix.safetensors", overrides=settings, **files)
+    generate(run, tmp_path / "images", prompt="a dog on a beach")
+    (ours,) = (tmp_path / "images").glob("*.png")
+    for heading in ("The full pipeline", "The LoRA, on the base model"):
+        image = tiny_models.execute(tiny_models.snippets(run)[heading])["image"]
+        assert tiny_models.distance(image, ours) <= 1
