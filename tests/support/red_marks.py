@@ -1,12 +1,14 @@
 """Green photos whose watermarks are rectangles of pure red, and a detector that needs no model."""
 
 import io
+from unittest import mock
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from icd_pipeline import annotate
+from icd_pipeline.data.executors import local
 from icd_pipeline.detectors import Detector
 from icd_pipeline.records import Finding
 
@@ -44,5 +46,11 @@ class RedMarks(Detector):
 
 
 def annotated(source, out, **fields):
-    annotate(source, out, {"detectors": [RedMarks()], **fields}, workers=1)
+    with in_this_process():
+        annotate(source, out, {"detectors": [RedMarks()], **fields}, workers=1)
     return out
+
+
+def in_this_process():
+    """Starting a worker takes far longer than any of these tiny runs."""
+    return mock.patch.object(local, "start_processes", lambda job, _: [local.ThreadWorker(job)])

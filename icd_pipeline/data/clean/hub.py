@@ -11,7 +11,7 @@ from icd_pipeline.data.clean.shard_files import TableFile
 from icd_pipeline.data.clean.tables import clean_batch, mask_column, with_mask
 from icd_pipeline.data.executors.tasks import Tick
 from icd_pipeline.data.sources import rows
-from icd_pipeline.data.sources.readers.hub import HubReader, _chosen_splits
+from icd_pipeline.data.sources.readers.hub import HubReader, chosen_splits
 
 _BATCH_ROWS = 100
 
@@ -20,7 +20,7 @@ class HubDataset(TableFile):
     reader: HubReader
 
     def write(self, job: CleanJob, copy: Copy, tick: Tick) -> None:
-        for name, split in _chosen_splits(self.reader.dataset, job.reading.split).items():
+        for name, split in chosen_splits(self.reader.dataset, job.reading.split).items():
             self._write_split(job, f"data/{name}-00000-of-00001.parquet", split, copy, tick)
 
     def _write_split(self, job: CleanJob, name: str, split: Any, copy: Copy, tick: Tick) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import tee
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from icd_pipeline.core import images
@@ -107,8 +108,10 @@ def _maybe_marked(sidecar: pa.Table, settings: CleanSettings) -> list[Row]:
     """Most rows hold only faint detections, and making Python objects of them would be slow."""
     captions = settings.captions
     lowest = min([captions.threshold, *captions.thresholds.values()])
-    detections = sidecar["detections"].combine_chunks()
-    strong = detections.flatten().field("confidence").to_numpy() >= lowest
-    rows = set(detections.value_parent_indices().to_numpy()[strong].tolist())
-    rows.update(sidecar["injected"].combine_chunks().value_parent_indices().to_pylist())
-    return sidecar.take(pa.array(sorted(rows), pa.int64())).to_pylist()
+    detections, injected = (sidecar[name].combine_chunks() for name in ("detections", "injected"))
+    # Through buffers, since `to_numpy` and `pa.array` would have each worker import pandas.
+    confidences = np.from_dlpack(detections.flatten().field("confidence"))
+    strong = np.from_dlpack(detections.value_parent_indices())[confidences >= lowest]
+    rows = np.union1d(strong, np.from_dlpack(injected.value_parent_indices()))
+    indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
+    return sidecar.drop_columns(["cells", "metadata"]).take(indices).to_pylist()

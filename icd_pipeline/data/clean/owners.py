@@ -2,18 +2,17 @@
 
 import posixpath
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from icd_pipeline.data.clean.verdicts import Verdict
+from icd_pipeline.data.sources.catalog import loosen
+from icd_pipeline.data.sources.masks import owner_stem
 from icd_pipeline.data.sources.members import group_key, is_image, split_suffix
 from icd_pipeline.data.sources.rows import relative_to_root
 
-# What trainers add to an image's stem: cat-masklabel.png, cat_mask.png, cat_1024x0768_flux.npz.
-_TRAINER_TAIL = re.compile(
-    r"([-_](mask|cond)(label)?|_\d+x\d+(_\w+)?|_([a-z0-9]+_)?te(_outputs)?)$"
-)
+# What kohya's caches add to an image's stem: cat_1024x0768_flux.npz, cat_te_outputs.npz.
+_TRAINER_TAIL = re.compile(r"(_\d+x\d+(_[a-z0-9]+)?|(_(flux|sd3|lumina))?_te(_outputs)?)$")
 
 
 class Owners:
@@ -31,13 +30,16 @@ class Owners:
 
     def of_file(self, name: str) -> list[Verdict]:
         """The samples that a caption, a mask or the like belongs to; mostly one."""
+        if (stem := name.rpartition(".")[0]) in self._by_stem:  # as for nearly every file
+            return self.of_stem(stem)
         for stem in _stems(name):
             if stem in self._by_stem:
                 return self.of_stem(stem)
         if posixpath.dirname(name) in self._folders or "/" not in name:
             return []
         # A folder with no samples of its own, such as masks/ or labels/, mirrors another.
-        return [self.samples[owner] for owner in self._nearest(name, split_suffix(name)[0])]
+        nearest = filter(None, (self._nearest(name, stem) for stem in _stems(name)))
+        return [self.samples[owner] for owner in next(nearest, [])]
 
     def named(self, table: str, path: str) -> str | None:
         """The image that a row of `table` means by `path`, which may lack its folder or suffix."""
@@ -64,7 +66,7 @@ class Owners:
 
     def _nearest(self, name: str, stem: str) -> list[str]:
         """Of the images with that stem in any folder, those that share most folders with `name`."""
-        alike = self._by_base.get(_loose(posixpath.basename(stem)), [])
+        alike = self._by_base.get(loosen(posixpath.basename(stem)), [])
         folders = set(name.split("/")[:-1])
         shared = {found: len(folders.intersection(found.split("/")[:-1])) for found in alike}
         most = max(shared.values(), default=0)
@@ -78,7 +80,7 @@ class Owners:
     def _by_base(self) -> dict[str, list[str]]:
         by_base: dict[str, list[str]] = {}
         for name in self.samples:
-            by_base.setdefault(_loose(posixpath.basename(split_suffix(name)[0])), []).append(name)
+            by_base.setdefault(loosen(posixpath.basename(split_suffix(name)[0])), []).append(name)
         return by_base
 
 
@@ -90,7 +92,5 @@ def _stems(name: str) -> Iterator[str]:
         yield stem
         if tail := _TRAINER_TAIL.search(stem):
             yield stem[: tail.start()]
-
-
-def _loose(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+        if owner := owner_stem(stem):
+            yield owner

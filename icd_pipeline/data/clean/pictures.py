@@ -1,6 +1,7 @@
 """The images that cleaning makes: crops in the source's own format, and loss masks."""
 
 import io
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -10,7 +11,9 @@ from PIL import ExifTags, Image, ImageOps, JpegImagePlugin
 
 from icd_pipeline.core import images
 from icd_pipeline.core.geometry import PixelBox, Size, View
+from icd_pipeline.core.image_formats import open_image
 from icd_pipeline.data.clean.verdicts import Verdict
+from icd_pipeline.errors import BadSample
 
 _QUALITY = 95
 # What turns an upright image back into the stored one, by EXIF orientation.
@@ -26,16 +29,16 @@ _AS_STORED = {
 
 
 def crop(data: bytes, verdict: Verdict) -> bytes:
-    """The verdict's window, upright. `data` may be another picture of the image, of any size."""
+    """The verdict's window, upright, and scaled to this picture's size."""
     out = io.BytesIO()
     try:
-        with Image.open(io.BytesIO(data)) as image:
+        with open_image(data) as image:
             kind = "JPEG" if image.format == "MPO" else image.format
             upright = ImageOps.exif_transpose(image)
             window = upright.crop(_scaled_window(verdict, upright.size))
             window.save(out, kind, **_save_options(image, upright, data))
     except Exception:  # junk for EXIF, or a kind that Pillow reads and cannot write
-        pixels, size = images.decode(data)
+        pixels, size = images.decode(data, forgiving=True)
         left, top, right, bottom = box = _scaled_window(verdict, size)
         pixels = images.render(pixels, View(box, (right - left, bottom - top)))
         if data.startswith(b"\xff\xd8"):
@@ -43,6 +46,16 @@ def crop(data: bytes, verdict: Verdict) -> bytes:
         out = io.BytesIO()
         Image.fromarray(pixels).save(out, "PNG")
     return out.getvalue()
+
+
+def crop_alike(data: bytes, verdict: Verdict) -> bytes:
+    """`crop` for a mask or a depth map. What is no picture of the image's shape stays as it is."""
+    try:
+        width, height = images.decode(data, at_least=1)[1]
+    except BadSample:
+        return data
+    is_alike = math.isclose(width / height, verdict.size[0] / verdict.size[1], rel_tol=0.05)
+    return crop(data, verdict) if is_alike else data
 
 
 def _scaled_window(verdict: Verdict, size: Size) -> PixelBox:
@@ -76,8 +89,10 @@ def loss_mask(image: bytes, verdict: Verdict, existing: bytes | None = None) -> 
     mask = Image.new("L", verdict.size, 255)
     if existing:
         mask = Image.fromarray(images.decode(existing)[0]).convert("L")
-        if (mask.width > mask.height) != (verdict.size[0] > verdict.size[1]) and orientation > 4:
-            mask = mask.transpose(_AS_STORED[{6: 8, 8: 6}.get(orientation, orientation)])
+        is_sideways = (mask.width > mask.height) != (verdict.size[0] > verdict.size[1])
+        if is_sideways and orientation > 4:  # it was drawn on the image as that is stored
+            mask.getexif()[ExifTags.Base.Orientation] = orientation
+            mask = ImageOps.exif_transpose(mask)
         mask = mask.resize(verdict.size)
     return _encode(mask, verdict.hidden, orientation)
 
@@ -99,14 +114,12 @@ def _encode(mask: Image.Image, hidden: Sequence[PixelBox], orientation: int) -> 
 
 
 def _orientation(data: bytes) -> int:
+    if data.startswith(b"\x89PNG") and not (b"eXIf" in data or b"Orientation" in data):
+        return 1  # opening it would decode it
     try:
-        with Image.open(io.BytesIO(data)) as image:
-            if image.format == "TIFF":  # Pillow turns it on loading, so every trainer does
-                return 1
-            # Looking for a PNG's EXIF decodes the whole image.
-            if image.format == "PNG" and not (b"eXIf" in data or b"Orientation" in data):
-                return 1
+        with open_image(data) as image:
             orientation = image.getexif().get(ExifTags.Base.Orientation)
-            return orientation if orientation in _AS_STORED else 1
+            # Pillow turns a TIFF as it loads it, so every trainer does.
+            return orientation if orientation in _AS_STORED and image.format != "TIFF" else 1
     except Exception:  # junk for EXIF, which decoding passes over as well
         return 1

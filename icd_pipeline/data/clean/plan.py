@@ -20,11 +20,13 @@ from icd_pipeline.data.sources.listing import list_source
 from icd_pipeline.data.sources.readers.hub import HubReader
 from icd_pipeline.data.sources.readers.tables import TableReader
 from icd_pipeline.data.sources.readers.tars import TarReader
+from icd_pipeline.data.sources.readers.zips import ZipReader
 from icd_pipeline.data.sources.source import REST, Reader, Source
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.storage import redact, write_text
 
 _BESIDE_A_TAR = (".parquet", "_stats.json")  # as img2dataset writes them
+_ARCHIVES = (*TarReader.suffixes, *ZipReader.suffixes, ".7z", ".rar", ".tfrecord", ".tfrecords")
 _LINES_SHOWN = 20
 
 
@@ -50,6 +52,10 @@ class Plan:
             beside = [rest.pop(stem + end) for end in ends if stem + end in rest]
             self.parts.append(_part_class(reader, file.name)(file, reader, labels, beside))
             rest.pop(file.name, None)
+        # Such as one beside its unpacked files: its images were never checked.
+        self.unread_archives = sorted(name for name in rest if name.lower().endswith(_ARCHIVES))
+        for name in self.unread_archives:
+            del rest[name]
         self._kinds = set(map(type, self.parts))
         self._loose = LooseFiles(source, rest.values(), naming)
         self.parts += self._loose.parts(settings)
@@ -85,6 +91,6 @@ def _part_class(reader: Reader, name: str) -> type[ShardFile]:
         return TableFile
     if isinstance(reader, HubReader):
         return HubDataset
-    if ".zip" in reader.suffixes:
+    if isinstance(reader, ZipReader):
         return ZipFile
     raise IcdError(f"icd clean cannot write files of the kind of {printable(name)}")

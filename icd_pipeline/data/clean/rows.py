@@ -41,6 +41,9 @@ class RowCleaner:
             new[self.mask_column] = masks if is_list else masks[0]
         if len(results) == 1 and (verdict := results[0][0]):
             new |= new_size(row, verdict)
+            for name, other in row.items() if verdict.outcome == CROPPED else ():
+                if name != column and (picture := rows.image_bytes(other)):
+                    new[name] = _holding(other, pictures.crop_alike(picture, verdict))
         if new == row:
             return row
         self.changed = True

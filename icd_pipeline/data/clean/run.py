@@ -20,6 +20,7 @@ from icd_pipeline.data.executors.tasks import Task
 from icd_pipeline.data.samples import as_dataset
 from icd_pipeline.data.shards.counts import ShardCounter
 from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.sources.entries import printable
 from icd_pipeline.data.sources.pieces import Piece
 from icd_pipeline.data.sources.source import Source
 from icd_pipeline.errors import BadFile, IcdError
@@ -75,6 +76,7 @@ def clean_source(
         dropped=_section(tally, "skipped/"),
         concepts={concept: concepts[concept] for concept in sorted(concepts, key=concept_order)},
         other_files=tally["other_files"],
+        archives_left_out=list(map(printable, plan.unread_archives)),
         parts_made=made,
         parts_kept=len(finished),
         seconds=round(time.perf_counter() - started, 2),

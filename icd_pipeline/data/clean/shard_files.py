@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from icd_pipeline.data.clean.labels import Labels
+from icd_pipeline.data.clean.labels import Labels, changed_image
 from icd_pipeline.data.clean.owners import Owners
 from icd_pipeline.data.clean.parts import CleanJob, Part
 from icd_pipeline.data.clean.receipts import Copy
@@ -72,8 +72,10 @@ class TableFile(ShardFile):
             clean_table(job.root / self.name, out, cleaner, job.reading, with_masks)
 
     def cleaner(self, job: CleanJob, copy: Copy, tick: Tick) -> RowCleaner:
-        def by_content(image: bytes) -> Verdict | None:
+        def by_content(image: bytes) -> Verdict:
             tick(1)
-            return self.verdict_on(job, image)
+            if (verdict := self.verdict_on(job, image)) is None:
+                raise changed_image(f"an image in {self.name}")
+            return verdict
 
         return RowCleaner(copy.tally, by_content=by_content)

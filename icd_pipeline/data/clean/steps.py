@@ -10,10 +10,10 @@ from icd_pipeline.data.clean.labels import changed_image
 from icd_pipeline.data.clean.owners import Owners
 from icd_pipeline.data.clean.verdicts import CROPPED, Verdict
 from icd_pipeline.data.sources.members import is_image, split_suffix
+from icd_pipeline.data.sources.rows import CAPTION_FILE_SUFFIXES, SUFFIXES
 from icd_pipeline.errors import BadFile, BadSample
 from icd_pipeline.records import checksum
 
-_LISTS = ("parquet", "csv", "tsv", "jsonl", "ndjson", "json", "txt", "token")
 _LATENTS = "npz"  # kohya's cache of the whole image, mark and all
 
 
@@ -29,7 +29,7 @@ class Step(NamedTuple):
     @property
     def lists_images(self) -> bool:
         """Whether it may be a table or a file of many captions."""
-        return self.verdict is None and split_suffix(self.name)[1] in _LISTS
+        return self.verdict is None and self.name.lower().endswith(SUFFIXES + CAPTION_FILE_SUFFIXES)
 
     @property
     def is_dropped(self) -> bool:
@@ -73,8 +73,10 @@ def require_unchanged(name: str, image: bytes, verdict: Verdict) -> None:
 
 
 def _cropped(step: Step, data: bytes, verdict: Verdict) -> bytes:
-    if step.is_sample or is_image(step.name):
+    if step.is_sample:
         return pictures.crop(data, verdict)
+    if is_image(step.name):
+        return pictures.crop_alike(data, verdict)
     if split_suffix(step.name)[1] == "json":
         with suppress(ValueError):
             fields = json.loads(data)

@@ -22,6 +22,7 @@ class CleanSummary(BaseModel):
     dropped: dict[str, int]  # by reason
     concepts: dict[str, int]  # how many of the source's images hold each
     other_files: int  # that belong to no image, and were copied unchecked
+    archives_left_out: list[str]  # that `icd annotate` did not read
     parts_made: int
     parts_kept: int  # finished by an earlier run
     seconds: float
@@ -41,6 +42,8 @@ class CleanSummary(BaseModel):
         ]
         if self.other_files:
             lines.append(f"  {self.other_files:,} other files were copied as they are")
+        if names := ", ".join(self.archives_left_out):
+            lines.append(f"  not copied, since their images were not checked: {names}")
         if not self.complete:
             lines.append("  Other ranks are still at work; these are the counts so far.")
         return "\n".join([*lines, self.trainer_settings]).rstrip()

@@ -7,7 +7,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, tee, zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,14 +16,19 @@ import pyarrow.parquet as pq
 
 from icd_pipeline.data.clean.rows import RowCleaner
 from icd_pipeline.data.sources import rows
-from icd_pipeline.data.sources.columns import find_column
+from icd_pipeline.data.sources.columns import IMAGE_COLUMNS, find_column
+from icd_pipeline.data.sources.delimited import (
+    LINES_ABOVE_HEADER,
+    NoHeader,
+    cell_reader,
+    find_header,
+)
 from icd_pipeline.data.sources.members import IMAGE_SUFFIXES
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.errors import BadFile, IcdError
 from icd_pipeline.system.text import open_text
 
 _BATCH_BYTES = 32 << 20
-_LINES_ABOVE_HEADER = 30
 _LEADING_NAME = re.compile(rf'\s*"?(.+?\.(?:{"|".join(IMAGE_SUFFIXES)}))(?!\w)', re.IGNORECASE)
 
 
@@ -38,7 +43,7 @@ def clean_table(
     """Write the rows that stay. `column` names the images, if not in a way that readers know."""
     suffix, example = path.suffix.lower(), {}
     try:
-        if suffix in (".parquet", ".csv", ".tsv", ".jsonl", ".ndjson"):
+        if suffix != ".json":
             example = rows.example_row(path, settings)
             column = column or rows.image_column(example, path.name, settings)
         if with_masks:
@@ -46,16 +51,14 @@ def clean_table(
         if suffix == ".parquet":
             _clean_parquet(path, out, cleaner, column or "")
             return
-        with open_text(path) as file:
-            if suffix in (".csv", ".tsv"):
-                lines = _clean_delimited(file, list(example), cleaner, column or "", suffix)
-            elif suffix in (".json", ".jsonl", ".ndjson"):
+        with open_text(path, settings.encoding) as file:
+            if suffix in (".json", ".jsonl", ".ndjson"):
                 lines = _clean_json(file, cleaner, settings, column)
             else:
-                lines = _clean_captions(file, cleaner)
+                lines = _clean_delimited(file, cleaner, column or "", suffix)
             out.write(codecs.BOM_UTF8 if _has_byte_order_mark(path) else b"")
             out.writelines(line.encode(errors="backslashreplace") for line in lines)
-    except (pa.ArrowException, ValueError, csv.Error) as error:
+    except (pa.ArrowException, ValueError, IndexError, RecursionError, csv.Error) as error:
         raise BadFile(f"cannot read {path.name}: {error}") from error
 
 
@@ -122,60 +125,54 @@ def with_mask(schema: pa.Schema, column: str, mask: str | None) -> pa.Schema:
 
 def clean_batch(batch: pa.Table, schema: pa.Schema, cleaner: RowCleaner, column: str) -> pa.Table:
     """Only the columns that can change go through Python, so the others keep every bit."""
-    sides = [name for name in batch.column_names if name.lower() in ("width", "height")]
-    cleaned = [cleaner.clean(row, column) for row in batch.select([column, *sides]).to_pylist()]
+    others = [field.name for field in batch.schema if field.name != column and _follows(field)]
+    cleaned = [cleaner.clean(row, column) for row in batch.select([column, *others]).to_pylist()]
     kept = [row for row in cleaned if row]
     batch = batch.filter(pa.array([row is not None for row in cleaned], pa.bool_()))
     columns = [
         pa.array([row[field.name] for row in kept], field.type)
-        if field.name in (column, cleaner.mask_column, *sides)
+        if field.name in (column, cleaner.mask_column, *others)
         else batch[field.name]
         for field in schema
     ]
     return pa.Table.from_arrays(columns, schema=schema)
 
 
+def _follows(field: pa.Field) -> bool:
+    """Whether a crop may change the column: it gives a side, or may hold a mask or the like."""
+    is_struct = pa.types.is_struct(field.type) and "bytes" in field.type.names
+    is_binary = field.type in (pa.binary(), pa.large_binary())
+    return is_struct or is_binary or field.name.lower() in ("width", "height")
+
+
 def _clean_delimited(
-    file: Iterator[str], columns: list[str], cleaner: RowCleaner, column: str, suffix: str
+    file: Iterator[str], cleaner: RowCleaner, column: str, suffix: str
 ) -> Iterator[str]:
     """Rows that stay as they are keep their very text, quotes and line endings."""
-    top = list(islice(file, _LINES_ABOVE_HEADER))
-    above, delimiter, header = _find_header(top, columns)
+    top = list(islice(file, LINES_ABOVE_HEADER))
+    try:
+        above, delimiter = find_header(Path(), top, lambda names: column in names)
+    except NoHeader:
+        yield from _clean_captions(chain(top, file), cleaner)
+        return
     mask = [cleaner.mask_column] if cleaner.mask_column else []
+    lines, texts = tee(chain(top[above:], file))
+    reader = cell_reader(lines, top[above], delimiter, suffix)
+    header, read = [name.strip() for name in next(reader)], reader.line_num
+    delimiter = delimiter.replace("\x1f", ",")  # a single column may now gain a second
     yield from top[:above]
-    yield _extended(top[above], delimiter, mask)
-    taken: list[str] = []
-
-    def lines() -> Iterator[str]:
-        for line in chain(top[above + 1 :], file):
-            taken.append(line)
-            yield line
-
-    quoted = suffix != ".tsv" or top[above].startswith('"')
-    dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": '"' if quoted else None}
-    for cells in csv.reader(lines(), skipinitialspace=f"{delimiter} " in top[above], **dialect):
-        row, text = dict(zip(header, cells, strict=False)), "".join(taken)
-        taken.clear()
+    yield _extended("".join(islice(texts, read)), delimiter, mask)
+    for cells in reader:
+        text, read = "".join(islice(texts, reader.line_num - read)), reader.line_num
+        row = dict(zip(header, cells, strict=False))
         if (new := cleaner.clean(row, column) if column in row else row) is row:
             yield text
         elif new:
-            cells += [""] * (len(header) - len(cells))
-            pairs = zip(header, cells, strict=False)
+            pairs = zip_longest(header, cells, fillvalue="")
             cells = [new.get(name, cell) if name else cell for name, cell in pairs]
             line, ending = io.StringIO(), text[len(text.rstrip("\r\n")) :]
-            csv.writer(line, **dialect).writerow(cells + [new[name] for name in mask])
+            csv.writer(line, delimiter=delimiter).writerow(cells + [new[name] for name in mask])
             yield line.getvalue().removesuffix("\r\n") + ending
-
-
-def _find_header(lines: list[str], columns: list[str]) -> tuple[int, str, list[str]]:
-    """The line that the reader took its `columns` from, its delimiter, and all of its names."""
-    for number, line in enumerate(lines):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [cell.strip() for cell in cells]
-            if list(filter(None, names)) == columns:
-                return number, delimiter, names
-    raise ValueError(f"no line names the columns {columns}")
 
 
 def _extended(line: str, delimiter: str, names: list[str]) -> str:
@@ -214,6 +211,8 @@ def _clean_json(
 def _clean_object(
     row: Any, cleaner: RowCleaner, settings: SourceSettings, column: str | None = None
 ) -> Any:
+    if isinstance(row, list) and row and isinstance(row[0], str):  # [name, caption]
+        return (new := cleaner.clean({"name": row[0]}, "name")) and [new["name"], *row[1:]]
     if not isinstance(row, dict):
         return row
     try:
@@ -230,17 +229,35 @@ def _clean_document(document: Any, cleaner: RowCleaner, settings: SourceSettings
         return [new for row, new in cleaned if new is not None or row is None]
     if not isinstance(document, dict):
         return document
+    column = find_column(document, None, IMAGE_COLUMNS)
+    is_coco = bool(_ids(document.get("images")))
+    if column and not is_coco and len(set(map(type, document.values()))) == 1:
+        return _clean_columns(document, column, cleaner)
     result = {}
     for key, value in document.items():
         if row := cleaner.clean({"name": key}, "name"):
-            is_list = isinstance(value, list)
-            result[row["name"]] = _clean_document(value, cleaner, settings) if is_list else value
-    if isinstance(result.get("images"), list) and isinstance(result.get("annotations"), list):
+            clean = _clean_document if isinstance(value, list) else _clean_object
+            if (new := clean(value, cleaner, settings)) is not None or value is None:
+                result[row["name"]] = new
+    if is_coco and isinstance(result.get("annotations"), list):
         gone = _ids(document["images"]) - _ids(result["images"])
         annotations = result["annotations"]
-        result["annotations"] = [row for row in annotations if row.get("image_id") not in gone]
+        result["annotations"] = [row for row in annotations if str(row.get("image_id")) not in gone]
     return result
 
 
-def _ids(images: list[Any]) -> set[Any]:
-    return {image["id"] for image in images if isinstance(image, dict) and "id" in image}
+def _clean_columns(columns: dict[str, Any], column: str, cleaner: RowCleaner) -> dict[str, Any]:
+    """Whole columns, as `datasets` writes them in lists, and pandas in objects."""
+    images = columns[column]
+    if not isinstance(images, list | dict):
+        return columns
+    indices = range(len(images)) if isinstance(images, list) else images
+    kept = [index for index in indices if cleaner.clean({column: images[index]}, column)]
+    if isinstance(images, list):
+        return {name: [cells[index] for index in kept] for name, cells in columns.items()}
+    return {name: {index: cells.get(index) for index in kept} for name, cells in columns.items()}
+
+
+def _ids(images: Any) -> set[str]:
+    listed = images if isinstance(images, list) else ()
+    return {str(image.get("id")) for image in listed if isinstance(image, dict)}

@@ -7,10 +7,10 @@ import lzma
 import mmap
 import os
 import posixpath
+import re
 import shutil
 import tarfile
 import tempfile
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
@@ -45,6 +45,13 @@ _CODECS: dict[bytes, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda out: pa.CompressedOutputStream(os.fdopen(os.dup(out.fileno()), "wb"), "zstd"),
     ),
 }
+_NOT_PADDING = re.compile(rb"[^\0]")
+# The name and size of a plain file with a short name, perhaps after a header of only its times.
+_USUAL_HEADER = re.compile(
+    rb"(?:.{156}x.{355}(?=(?:\d+ [acm]time=[\d.]+\n)+\0).{512})?"
+    rb"(?=([^\0]{1,99})\0).{124}([0-7]{11})\0.{20}0.{188}\0.{166}",
+    re.DOTALL,
+)
 
 
 class _Member(NamedTuple):
@@ -156,27 +163,40 @@ def _index(tar: mmap.mmap) -> tuple[list[_Round], list[tuple[int, int]]]:
     rounds: list[_Round] = []
     ends, start = [], 0
     while start < len(tar):
-        archive: dict[int, _Round] = defaultdict(dict)
-        seen: Counter[str] = Counter()
+        archive: list[_Round] = [{}]
+        while member := _usual_member(tar, start) or _other_member(tar, start, archive[0]):
+            if member.name not in archive[0]:
+                archive[0][member.name] = member
+            elif free := [members for members in archive if member.name not in members]:
+                free[0][member.name] = member
+            else:
+                archive.append({member.name: member})
+            start = member.end
         walk = Walk(cast(BinaryIO, tar), start)
-        for header in walk:
-            name, offset, size = _plain(header.name), header.offset, header.size
-            if header.link:
-                target = archive[0].get(_plain(header.link))
-                offset, size = (target.offset, target.size) if target else (0, 0)
-            member = _Member(name, start, walk.end, offset, size, bool(header.link))
-            archive[seen[name]][name] = member
-            seen[name] += 1
-            start = walk.end
-        start = walk.end
-        while tar[start : start + BLOCK] == bytes(BLOCK):
-            start += BLOCK
-        if start == walk.end:
-            raise tarfile.ReadError(f"it is cut short or corrupt at byte {start:,}")
-        start = start if tar[start : start + BLOCK].strip(b"\0") else len(tar)
-        rounds += archive.values()
+        list(walk)  # past the last folders' entries
+        if tar[walk.end : walk.end + BLOCK] != bytes(BLOCK):
+            raise tarfile.ReadError(f"it is cut short or corrupt at byte {walk.end:,}")
+        following = _NOT_PADDING.search(tar, walk.end)
+        start = following.start() // BLOCK * BLOCK if following else len(tar)
+        rounds += archive
         ends.append((walk.end, start))
     return rounds, ends
+
+
+def _usual_member(tar: mmap.mmap, start: int) -> _Member | None:
+    """`Walk` also checks each header's sum, which alone would take as long as the copying."""
+    if not (found := _USUAL_HEADER.match(tar, start)):
+        return None
+    name, offset, size = found[1].decode(errors="surrogateescape"), found.end(), int(found[2], 8)
+    return _Member(_plain(name), start, offset + size + -size % BLOCK, offset, size, False)
+
+
+def _other_member(tar: mmap.mmap, start: int, earlier: _Round) -> _Member | None:
+    walk = Walk(cast(BinaryIO, tar), start)
+    if (header := next(iter(walk), None)) is None:
+        return None
+    data = earlier.get(_plain(header.link), header) if header.link else header
+    return _Member(_plain(header.name), start, walk.end, data.offset, data.size, bool(header.link))
 
 
 def _plain(name: str) -> str:

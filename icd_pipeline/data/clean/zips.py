@@ -11,6 +11,7 @@ from icd_pipeline.data.clean.shard_files import ShardFile, new_members
 from icd_pipeline.data.clean.steps import plan_steps
 from icd_pipeline.data.clean.trainers import mask_names
 from icd_pipeline.data.executors.tasks import Tick
+from icd_pipeline.data.sources.readers.zips import files_of
 from icd_pipeline.errors import BadFile
 
 
@@ -35,7 +36,7 @@ class ZipFile(ShardFile):
         copy: Copy,
         tick: Tick,
     ) -> None:
-        members = {member.filename.replace("\\", "/"): member for member in source.infolist()}
+        members = dict(files_of(source, self.name, job.reading.encoding))
 
         def read(name: str) -> bytes:
             return source.read(members[name])
@@ -49,6 +50,5 @@ class ZipFile(ShardFile):
                 tick(1)
             for name, data in () if step.is_dropped else new_members(job, step, owners, read):
                 header = shallow_copy(members[step.name])
-                if name != step.name:
-                    header.filename, header.extra = name, b""
+                header.filename, header.extra = name, b""
                 target.writestr(header, data, compresslevel=1)

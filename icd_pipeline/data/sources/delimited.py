@@ -11,7 +11,7 @@ from icd_pipeline.data.sources.entries import STATE_ENCODING
 from icd_pipeline.errors import BadFile
 from icd_pipeline.system.text import open_text
 
-_LINES_ABOVE_HEADER = 30
+LINES_ABOVE_HEADER = 30
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _LEFT_OPEN = re.compile(r'(^|\t)"([^"\t]|"")*\Z')
 
@@ -32,14 +32,10 @@ def read_delimited(
     with open_text(path, encoding) as file:
         above = 0
         try:
-            top = list(islice(file, _LINES_ABOVE_HEADER))
-            above, delimiter = _find_header(path, top, is_header)
+            top = list(islice(file, LINES_ABOVE_HEADER))
+            above, delimiter = find_header(path, top, is_header)
             lines = chain(top[above:], file)
-            if delimiter == "\t" and not top[above].startswith('"'):
-                rows: Any = _TabReader(lines, is_plain=path.suffix.lower() == ".tsv")
-            else:
-                spaced = f"{delimiter} " in top[above]
-                rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+            rows = cell_reader(lines, top[above], delimiter, path.suffix.lower())
             header = [name.strip() for name in next(rows)]
             if "comment_number" in header:  # as Flickr30k calls its captions
                 header = ["caption" if name == "comment" else name for name in header]
@@ -59,6 +55,14 @@ def read_delimited(
             raise BadFile(f"{path.name}, line {above + rows.line_num}: {error}") from error
         except UnicodeError as error:
             raise BadFile(f"{path.name}: {error}; {STATE_ENCODING}") from error
+
+
+def cell_reader(lines: Iterator[str], header: str, delimiter: str, suffix: str) -> Any:
+    """A `csv.reader` of the lines, of which `header` is the first."""
+    if delimiter == "\t" and not header.startswith('"'):
+        return _TabReader(lines, is_plain=suffix == ".tsv")
+    spaced = f"{delimiter} " in header
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
 
 
 class _TabReader:
@@ -108,7 +112,7 @@ class _TabReader:
         return quoted[1].replace('""', '"')
 
 
-def _find_header(
+def find_header(
     path: Path, lines: list[str], is_header: Callable[[list[str]], bool]
 ) -> tuple[int, str]:
     candidates = []

@@ -40,7 +40,7 @@ class HubReader(Reader):
     ) -> Iterator[Entry]:
         from datasets import Image
 
-        for split, dataset in _chosen_splits(self.dataset, settings.split).items():
+        for split, dataset in chosen_splits(self.dataset, settings.split).items():
             rows = _undecoded(dataset)
             images = [key for key, kind in (rows.features or {}).items() if isinstance(kind, Image)]
             if images and not settings.image_column:
@@ -83,7 +83,7 @@ def _load(name: str, settings: SourceSettings) -> dict[str, Any]:
         raise IcdError(f"cannot load the Hugging Face dataset {name}: {error}") from error
 
 
-def _chosen_splits(dataset: Any, split: str | None) -> dict[str, Any]:
+def chosen_splits(dataset: Any, split: str | None) -> dict[str, Any]:
     if not isinstance(dataset, dict):
         return {str(dataset.split or "train"): dataset}
     if split and split not in dataset:
