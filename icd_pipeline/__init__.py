@@ -7,7 +7,7 @@ importing the package costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from icd_pipeline.commands import COMMANDS
+from icd_pipeline.commands import COMMANDS, load_command
 from icd_pipeline.errors import IcdError
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from icd_pipeline.data.shards.dataset import Dataset as Dataset
     from icd_pipeline.detectors.base import Detector as Detector
     from icd_pipeline.erasure.methods.method import Method as Method
+    from icd_pipeline.erasure.training.streaming import StreamingDataset as StreamingDataset
     from icd_pipeline.erasure.training.torch_dataset import TorchDataset as TorchDataset
     from icd_pipeline.inject.base import Injector as Injector
     from icd_pipeline.recipe import Recipe as Recipe
@@ -57,6 +58,7 @@ _HOMES = {
     "Pixels": "records",
     "Recipe": "recipe",
     "Row": "records",
+    "StreamingDataset": "erasure.training.streaming",
     "TorchDataset": "erasure.training.torch_dataset",
     "annotate_image": "data.one_image",
     "load_recipe": "recipe",
@@ -66,6 +68,8 @@ __all__ = ["IcdError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in COMMANDS:
+        return load_command(name)
     if name in _HOMES:
         return getattr(import_module(f"icd_pipeline.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'icd_pipeline' has no attribute {name!r}")

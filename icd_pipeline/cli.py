@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -13,7 +12,7 @@ import typer
 from typer.core import TyperGroup
 from typer.models import ArgumentInfo
 
-from icd_pipeline.commands import COMMANDS
+from icd_pipeline.commands import COMMANDS, load_command
 from icd_pipeline.errors import IcdError
 
 INTERRUPTED = 130
@@ -100,13 +99,12 @@ class _LazyGroup(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         word, _, rest = super().resolve_command(ctx, args)
-        return word, _load_command(word) if word else None, rest
+        return word, _typer_command(word) if word else None, rest
 
 
-def _load_command(word: str) -> Any:
+def _typer_command(word: str) -> Any:
     """A typer command with the function's flags, and the docstring's start and examples as help."""
-    name = word.replace("-", "_")
-    function = getattr(import_module(f"icd_pipeline.commands.{name}"), name)
+    function = load_command(word.replace("-", "_"))
 
     def collect(**arguments: Any) -> dict[str, Any]:
         return {"function": function, **arguments}

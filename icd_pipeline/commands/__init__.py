@@ -4,6 +4,10 @@ Each parameter is `Annotated` with its flag. The docstring's first paragraph is 
 and its last is the example shown there.
 """
 
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
 COMMANDS = {
     "demo": "run every step on built-in data, with no download",
     "build": "inject marks, detect, caption, and write a dataset",
@@ -23,3 +27,10 @@ COMMANDS = {
     "evaluate": "measure how often images hold a concept, and their quality",
     "benchmark": "compare erasure methods, from dataset to table",
 }
+
+
+def load_command(name: str) -> Callable[..., Any]:
+    """The command's function, as the shell and `import icd_pipeline` both give it."""
+    from icd_pipeline.commands.no_effect import naming_unused_settings
+
+    return naming_unused_settings(getattr(import_module(f"{__name__}.{name}"), name))

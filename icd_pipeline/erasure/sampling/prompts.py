@@ -1,5 +1,6 @@
-"""Prompts: from flags, a text file, a CSV, a dataset's test split, or the bundled list."""
+"""Prompts: from flags, a text file, a CSV, a dataset's captions, or the bundled list."""
 
+import logging
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.sources.columns import find_column
 from icd_pipeline.data.sources.delimited import read_delimited
 from icd_pipeline.errors import IcdError
-from icd_pipeline.records import TEST
+from icd_pipeline.records import TEST, TRAIN
 from icd_pipeline.system.storage import as_path, redact
 from icd_pipeline.system.text import open_text
 
@@ -22,6 +23,7 @@ PROMPT_COLUMNS = ("prompt", "prompts", "caption", "text")
 SEED_COLUMNS = ("seed", "sdseed", "evaluationseed")
 GUIDANCE_COLUMNS = ("guidance", "guidancescale", "sdguidancescale", "evaluationguidance")
 NEGATIVE_COLUMNS = ("negativeprompt", "negative")
+log = logging.getLogger(__name__)
 
 
 class Prompt(NamedTuple):
@@ -55,7 +57,8 @@ def _read(path: Path) -> Iterator[Prompt]:
     if path.is_dir():
         dataset = Dataset(path, TEST)
         if not dataset.shards:
-            raise IcdError(f"{redact(str(path))} has no test split; build it with test_share set")
+            log.info("%s has no test split, so the prompts are its training captions.", path.name)
+            dataset = Dataset(path, TRAIN)
         for row in dataset.rows(columns=["caption"]):
             if row["caption"].strip():
                 yield Prompt(escape_location_tokens(row["caption"]))
