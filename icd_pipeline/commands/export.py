@@ -13,6 +13,7 @@ from icd_pipeline.data.export.imagefolder import write_imagefolder
 from icd_pipeline.data.export.keys import write_clean_keys
 from icd_pipeline.data.export.samples import Export
 from icd_pipeline.data.export.summary import ExportSummary, Format
+from icd_pipeline.data.export.table import write_table
 from icd_pipeline.data.export.yolo import write_yolo
 from icd_pipeline.data.jobs.outdated import require_current
 from icd_pipeline.data.shards.dataset import Dataset
@@ -28,6 +29,7 @@ WRITERS: dict[str, Callable[[Export], None]] = {
     "coco": write_coco,
     "yolo": write_yolo,
     "imagefolder": write_imagefolder,
+    "table": write_table,
     "clean-keys": write_clean_keys,
 }
 
@@ -57,16 +59,10 @@ def export(
     resolved = override_stored_recipe(
         first, recipe, overrides, concepts, sections=("captions", "train")
     )
-    known = filter(first.captions.wants, first.manifest.counts.concepts)
     wanted = list(filter(resolved.captions.wants, first.manifest.counts.concepts))
-    if format == "coco" and set(known) - set(wanted):
-        raise IcdError(
-            "COCO holds every concept, since one that it lacks is deleted when it comes back. "
-            "To correct only some, export what `icd caption --concept` writes."
-        )
     folder = first.path.with_name(f"{first.path.name}-{format}") if out is None else as_path(out)
     refuse_inside_inputs(folder, first)
-    if format != "clean-keys":
+    if format not in ("table", "clean-keys"):  # which need no source
         require_current(first)
     summary = ExportSummary(
         out=redact(str(folder)), format=format, samples={part.split: 0 for part in splits}

@@ -1,25 +1,33 @@
 """Convert the images that other tools would decode differently, so that the boxes fit."""
 
 import io
+from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
 from icd_pipeline.core import images
+from icd_pipeline.core.image_metadata import without_location
 
 _SUFFIXES = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp", "BMP": "bmp"}
 _JPEG_QUALITY = 95
 
 
-def convert_if_needed(data: bytes) -> tuple[bytes, str]:
-    """The image and its suffix: the same bytes, unless tools would disagree about them."""
+class Exported(NamedTuple):
+    image: bytes
+    suffix: str
+    converted: bool
+
+
+def convert_if_needed(data: bytes) -> Exported:
+    """The same coded pixels, unless tools would disagree about them; never where it was taken."""
     if suffix := _suffix_if_plain(data):
-        return data, suffix
-    pixels, _ = images.decode(data)
+        return Exported(without_location(data), suffix, converted=False)
+    pixels, _ = images.decode(data, forgiving=True)
     if data.startswith(b"\xff\xd8"):
-        return images.encode_jpeg(pixels, _JPEG_QUALITY), "jpg"
+        return Exported(images.encode_jpeg(pixels, _JPEG_QUALITY), "jpg", converted=True)
     png = io.BytesIO()
     Image.fromarray(pixels).save(png, "PNG", compress_level=1)
-    return png.getvalue(), "png"
+    return Exported(png.getvalue(), "png", converted=True)
 
 
 def _suffix_if_plain(data: bytes) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 import yaml
 from pydantic_core import to_json
 
-from icd_pipeline.core.captions import caption_row, escape_location_tokens
+from icd_pipeline.core.captions import CaptionSettings, caption_row, escape_location_tokens, prompt
 from icd_pipeline.core.geometry import Grid, Size, cell_weights
 from icd_pipeline.data.export.samples import Export
 from icd_pipeline.records import TEST, TRAIN, Row
@@ -23,6 +23,11 @@ Images with prompts that name their implicit concepts, written by `icd export`.
 - kohya: `image_dir = "train"`, `caption_extension = ".txt"`, `conditioning_data_dir = "masks"`,
   and `--masked_loss`
 """
+
+
+class _Nameless(CaptionSettings):
+    def name(self, concept: str) -> str:
+        return ""
 
 
 def write_imagefolder(export: Export) -> None:
@@ -52,6 +57,11 @@ def _write_prompt_and_mask(export: Export, row: Row) -> None:
     captions, train = export.recipe.captions, export.recipe.train
     row["caption"] = escape_location_tokens(row["caption"])
     caption_row(row, captions)
+    located = [entry if train.location else entry | {"indices": []} for entry in row["cells"]]
+    if train.name:
+        row["prompt"] = prompt(row["caption"], located, captions)
+    else:
+        row["prompt"] = prompt(row["caption"], located if train.location else [], _Nameless())
     # kohya reads the first line alone, and the location tokens come last.
     line = " ".join(row["prompt"].splitlines())
     export.write(f"{row['split']}/{row['key']}.txt", f"{line}\n".encode())

@@ -1,9 +1,12 @@
 """The samples that hold no concept, for those who only want to filter."""
 
+from typing import Any, cast
+
 from pydantic_core import to_json
 
 from icd_pipeline.core.captions import label
 from icd_pipeline.data.export.samples import Export
+from icd_pipeline.data.shards.privacy import public_name
 from icd_pipeline.system.storage import writing
 
 _COLUMNS = ("key", "source", "source_key", "split")
@@ -20,5 +23,6 @@ def write_clean_keys(export: Export) -> None:
                     summary.left_out += 1
                 else:
                     summary.samples[split.split] += 1
-                    file.write(to_json({k: v for k, v in row.items() if k in _COLUMNS}) + b"\n")
+                    line = {name: public_name(cast(Any, row)[name]) for name in _COLUMNS}
+                    file.write(to_json(line) + b"\n")
                 export.bar.update()

@@ -48,18 +48,17 @@ class Export:
         stem: Callable[[Row], str] = itemgetter("key"),
     ) -> Iterator[tuple[Row, str]]:
         """Yield each row with its copy's file name. `write_extras` writes a row's other files."""
-        built = split.manifest.kind == "build"
 
         def copy(row: Row, data: bytes) -> tuple[str, bool]:
             try:
-                image, suffix = (data, "jpg") if built else convert_if_needed(data)
+                image, suffix, converted = convert_if_needed(data)
             except BadSample as error:
                 raise IcdError(f"cannot convert {row['source_key']}: {error}") from error
             name = f"{stem(row)}.{suffix}"
             self.write(f"{folder}/{name}", image)
             if write_extras:
                 write_extras(row)
-            return name, image is not data
+            return name, converted
 
         for rows in split.batches(_BATCH_SAMPLES):
             copied = self.pool.map(copy, rows, split.images(rows))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Format = Literal["coco", "yolo", "imagefolder", "clean-keys"]
+Format = Literal["coco", "yolo", "imagefolder", "table", "clean-keys"]
 
 
 class ExportSummary(BaseModel):

@@ -254,7 +254,6 @@ def test_an_object_store_gets_the_same_files(built, tmp_path):
     ("options", "message"),
     [
         ({"format": "cocoa"}, "did you mean 'coco'"),
-        ({"concepts": ["qr"]}, "COCO holds every concept"),
         ({"format": "yolo", "concepts": ["logo"]}, "unknown concept"),
         ({"overrides": ["size=32"]}, "needs build"),
     ],
