@@ -91,7 +91,7 @@ def test_a_bare_icd_lists_the_commands_and_version_names_the_release(capsys):
     assert capsys.readouterr().out == f"icd {version('icd-pipeline')}\n"
 
 
-@pytest.mark.parametrize("where", ["cli.import_module", "commands.recipes.bundled_recipes"])
+@pytest.mark.parametrize("where", ["cli.load_command", "commands.recipes.bundled_recipes"])
 def test_ctrl_c_says_how_to_go_on(where, monkeypatch, capsys):
     def interrupt(*arguments):
         raise KeyboardInterrupt
