@@ -61,16 +61,18 @@ function labelBadge(sample, { concept, marks }) {
 function badges(sample, labels, leftOut) {
   const all = labels.map((label) => labelBadge(sample, label));
   if (!labels.length) all.push(badge({ colour: "clean" }, "clean"));
-  for (const { concept, mark } of leftOut) {
-    all.push(badge({ colour: `${concept.colour} out` }, `${concept.name}? ${confidence(mark)}`));
+  for (const [concept, doubts] of Map.groupBy(leftOut, (doubt) => doubt.concept)) {
+    if (labels.some((label) => label.concept === concept)) continue;
+    const best = mostConfident(doubts.map(({ mark }) => mark));
+    all.push(badge({ colour: `${concept.colour} out` }, `${concept.name}? ${confidence(best)}`));
   }
   return all;
 }
 
-function pictureOf(address) {
+function pictureOf(address, fetchpriority = "auto") {
   const absent = html("span", { class: "absent" }, "no picture");
   if (!address) return absent;
-  const image = html("img", { src: address, alt: "", draggable: false });
+  const image = html("img", { fetchpriority, src: address, alt: "", draggable: false });
   image.addEventListener("error", () => image.replaceWith(absent));
   return image;
 }
@@ -111,7 +113,7 @@ class Card {
     const drawn = this.labels.filter(({ concept }) => !focus || concept === focus);
     const leftOut = this.doubts(sample);
     const nodes = focus ? [this.caseBadge()] : badges(sample, this.labels, leftOut);
-    const state = JSON.stringify([this.labels.map(({ marks }) => marks), nodes.map((node) => node.textContent)]);
+    const state = JSON.stringify([this.labels.map(({ marks }) => marks), leftOut.length, nodes.map((node) => node.textContent)]);
     if (state === this.state) return;
     this.state = state;
     this.overlay.replaceChildren(

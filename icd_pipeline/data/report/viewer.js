@@ -44,6 +44,7 @@ class Viewer {
   // `position` counts from 0. `picture` is an element that shows the image.
   show(sample, position, total, picture = pictureOf(sample.picture)) {
     this.sample = sample;
+    this.place = position;
     this.node.dataset.key = sample.key;
     this.name.textContent = this.name.title = sample.origin;
     this.position.textContent = `${count(position + 1)} of ${count(total)}`;

@@ -65,7 +65,7 @@ const pictures = new Map();
 
 // A sample's full-size image. Asking for it early has it decoded by the time it is shown.
 function fullPicture(sample) {
-  const picture = pictures.get(sample.key) ?? pictureOf(sample.full);
+  const picture = pictures.get(sample.key) ?? pictureOf(sample.full, "high");
   picture.decode().catch(() => pictures.delete(sample.key));
   pictures.delete(sample.key);
   pictures.set(sample.key, picture);

@@ -7,7 +7,7 @@ read every correction or refuse OUT.
 import io
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,7 @@ from icd_pipeline.data.executors.run import ExecutorOptions
 from icd_pipeline.data.review.journal import Decisions, Journal, Line
 from icd_pipeline.data.shards.counts import Counts
 from icd_pipeline.data.shards.dataset import Dataset
-from icd_pipeline.data.shards.manifest import read_manifest
+from icd_pipeline.data.shards.manifest import CORRECTIONS, read_manifest
 from icd_pipeline.errors import IcdError
 from icd_pipeline.records import checksum
 from icd_pipeline.system.output import claim
@@ -30,6 +30,7 @@ from icd_pipeline.system.storage import redact, write_text
 
 WORK = ".review"  # hidden, so that it is no part of the dataset
 ORIGIN, JOURNAL = "origin.json", "journal.jsonl"
+A_REVIEW = "a review"  # what `write_corrected` enters among the fingerprints of such an OUT
 PAUSE = 1.0  # seconds, at least, between two writes of the dataset
 
 
@@ -163,9 +164,9 @@ def _naming(captions: CaptionSettings, added: list[str]) -> CaptionSettings:
 
 
 @contextmanager
-def open_output(splits: Sequence[Dataset], folder: Path, added: list[str]) -> Iterator[Output]:
+def open_output(dataset: Dataset, folder: Path, added: list[str]) -> Iterator[Output]:
     """Claim `folder`, with the work of earlier sittings on this dataset. Other work is refused."""
-    dataset, work = splits[0], folder / WORK
+    work = folder / WORK
     with ExitStack() as stack:
         # Each write of the dataset locks OUT itself, so the sitting locks its own folder.
         stack.enter_context(claim(folder, f"{WORK}/{ORIGIN}", [dataset.path], lock=False))
@@ -176,22 +177,27 @@ def open_output(splits: Sequence[Dataset], folder: Path, added: list[str]) -> It
             fingerprint=dataset.manifest.fingerprint,
             added=sorted(journal.concepts.union(added).difference(known_concepts(dataset))),
         )
-        if earlier and earlier.fingerprint != origin.fingerprint and journal.steps:
-            # An annotation may have grown since. Its old rows then still have their images.
-            images = {
-                row["key"]: row["checksum"] for row in rows_where(splits[0], "key", journal.images)
-            }
-            if earlier.dataset != origin.dataset or images != journal.images:
-                raise IcdError(f"{folder} holds the review of another dataset; give a new OUT")
-        if origin != earlier:
-            if earlier and (
-                earlier.fingerprint != origin.fingerprint
-                or _naming(dataset.captions, earlier.added)
-                != _naming(dataset.captions, origin.added)
-            ):
+        if earlier:
+            _refuse_other_work(dataset, folder, journal, earlier, origin)
+            captions = _naming(dataset.captions, origin.added)
+            same_prompts = captions == _naming(dataset.captions, earlier.added)
+            if earlier.fingerprint != origin.fingerprint or not same_prompts:
                 _drop_shards(folder)
-            write_text(work / ORIGIN, origin.model_dump_json())
+        write_text(work / ORIGIN, origin.model_dump_json())
         yield stack.enter_context(closing(Output(dataset, folder, journal, origin.added)))
+
+
+def _refuse_other_work(
+    dataset: Dataset, folder: Path, journal: Journal, earlier: Origin, origin: Origin
+) -> None:
+    manifest = read_manifest(folder)
+    if manifest and manifest.fingerprints.get(CORRECTIONS) != A_REVIEW:
+        raise IcdError(f"{folder} holds a dataset that is no review's; give a new OUT")
+    if earlier.fingerprint != origin.fingerprint and (manifest or journal.steps):
+        # An annotation may have grown since. Its old rows then still have their images.
+        images = {row["key"]: row["checksum"] for row in rows_where(dataset, "key", journal.images)}
+        if earlier.dataset != origin.dataset or images != journal.images:
+            raise IcdError(f"{folder} holds the review of another dataset; give a new OUT")
 
 
 def _read_origin(path: Path) -> Origin | None:

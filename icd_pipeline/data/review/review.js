@@ -1,7 +1,7 @@
 // The review page: a page of cards, the editor, and the keys that work in both.
 
 const PICTURES_AHEAD = 3;
-const FAINTEST_DOUBT = 0.4; // of the threshold; fainter boxes are only listed
+const NEAR = 0.6; // of the threshold; fainter boxes are only listed
 const form = byId("query");
 let selection = null;
 let position = 0; // of the current sample in the selection
@@ -16,12 +16,16 @@ const labelMarks = (sample) => sample.marks.filter((mark) => mark.counts);
 const isReviewed = (sample) => scope().every(({ key }) => sample.reviewed.includes(key));
 const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
-// Of each concept that is still open, the best box if it is under the threshold.
+// The dashed boxes: of each concept that is still open, the detections near the threshold. An image
+// that is only suspected of the chosen concept shows its best one, however faint.
 function doubts(sample) {
-  const faintest = form.concept.value ? 0 : FAINTEST_DOUBT;
-  return nearMisses(sample, scope().filter(({ key }) => !sample.reviewed.includes(key)))
-    .filter(({ concept, mark }) => mark.confidence >= faintest * concept.threshold)
-    .sort((a, b) => b.mark.confidence - a.mark.confidence);
+  const open = scope().filter(({ key }) => !sample.reviewed.includes(key));
+  const near = open.flatMap((concept) =>
+    marksOf(sample, concept)
+      .filter((mark) => !mark.counts && mark.confidence >= NEAR * concept.threshold)
+      .map((mark) => ({ concept, mark })),
+  );
+  return near.length || !form.concept.value ? near : nearMisses(sample, open);
 }
 
 // The buttons that make sense for a sample. Next to a dashed box, "Accept" could mean either thing.
@@ -107,7 +111,7 @@ function showLabels() {
 function makeCard(sample, place) {
   const card = new Card(sample, () => goTo(place, true), { doubts });
   card.position = place;
-  card.verdicts = new Verdicts((kind) => judge(kind, place), { tabindex: -1 });
+  card.verdicts = new Verdicts((kind) => judge(kind, place, true), { tabindex: -1 });
   card.node.append(card.verdicts.node);
   card.frame.addEventListener("focus", () => {
     position = place;
@@ -184,7 +188,7 @@ function decision(sample, marks, alsoSettled = []) {
 const decisions = {
   accept: (sample) => decision(sample, labelMarks(sample)),
   reject: (sample) => decision(sample, []),
-  take: (sample) => decision(sample, [...labelMarks(sample), ...doubts(sample).slice(0, 1).map(({ mark }) => mark)]),
+  take: (sample) => decision(sample, [...labelMarks(sample), ...doubts(sample).map(({ mark }) => mark)]),
 };
 
 // Resolves to the positions that changed, or to null if nothing was saved.
@@ -213,16 +217,16 @@ function isVisible(sample, holder) {
 
 const openOnPage = () => cards.filter(({ sample }) => !isReviewed(sample));
 
-function judge(kind, place = position) {
+function judge(kind, place = position, onCard = false) {
   const card = cards.find((shown) => shown.position === place);
   const { sample } = card ?? {};
   if (!card || (editor.node.open && editor.sample !== sample)) return; // its page is still on the way
   if (!isVisible(sample, editor.node.open ? editor.picture : card.frame)) return notify("This image is not shown yet.");
   if (kind === "take" && !doubts(sample).length) return notify("There is no dashed box to take.");
   change("decisions", () => [decisions[kind](sample)]);
-  if (place === selection.length - 1) notify("That was the last image of this list.");
-  // A click on a page's last card must not take away the others.
-  goTo(editor.node.open || cards.at(-1) !== card || openOnPage().length <= 1 ? place + 1 : place);
+  if (onCard) position = place; // nothing may scroll away under the pointer
+  else if (place < selection.length - 1) goTo(place + 1);
+  else notify("That was the last image of this list.");
 }
 
 async function judgePage(kind) {
@@ -323,7 +327,10 @@ form.addEventListener("keydown", (event) => {
 });
 form.addEventListener("submit", (event) => event.preventDefault());
 byId("cards").addEventListener("pointerdown", () => (touched = true));
-editor.node.addEventListener("close", () => currentCard()?.frame.focus());
+// The browser has by now put the focus back on the card that was opened, maybe many images ago.
+editor.node.addEventListener("close", () => {
+  if (!editor.node.open && editor.sample === selection.loaded.get(editor.place)) goTo(editor.place);
+});
 
 const clicks = {
   undo: () => retrace("undo"),

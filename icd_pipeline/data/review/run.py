@@ -43,7 +43,7 @@ def run_review(
     if not (known or added):
         raise IcdError("the dataset has no concept; name one to draw with --concept")
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page of images always queues
-    with open_output(splits, out, added) as output:
+    with open_output(dataset, out, added) as output:
         concepts = sorted({*known, *output.added}, key=concept_order)
         sitting = Sitting(splits, output, concepts, chosen=added[0] if added else "")
         with ExitStack() as stack:

@@ -119,7 +119,7 @@ class Samples:
 
     def _encoded(self, row: Row) -> bytes:
         dataset = self._splits[0]
-        if row["offset"] is not None:
+        if dataset.has_place(row):
             return dataset.images([row])[0]
         # Its file must be read from the start, so one pass also fetches those that come next.
         with self._stream_lock:

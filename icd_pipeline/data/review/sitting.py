@@ -12,6 +12,7 @@ from icd_pipeline.data.review.journal import Decision, Decisions
 from icd_pipeline.data.review.output import Output
 from icd_pipeline.data.review.samples import Samples
 from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.data.sources.entries import printable
 from icd_pipeline.errors import IcdError
 from icd_pipeline.system.storage import redact
 
@@ -35,8 +36,8 @@ class Sitting:
     def page_data(self) -> dict[str, Any]:
         stored = self._dataset.manifest.counts
         return assets.labels_data(self._output.captions, self._concepts) | {
-            "title": self._dataset.path.name,
-            "out": str(self._output.folder),
+            "title": printable(self._dataset.path.name),
+            "out": printable(str(self._output.folder)),
             "total": stored.samples,
             "sought": bool(sought_concepts(self._dataset)),
             "added": [key for key in self._output.added if key not in stored.concepts],

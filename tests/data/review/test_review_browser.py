@@ -109,6 +109,7 @@ def test_one_key_accepts_rejects_or_takes_and_undo_goes_back(browser, built, tmp
             reviewed(page, count)
             showing(page, shown)
         page.keyboard.press("Escape")
+        expect(page.locator(f'.current[data-key="{dropped}"] .frame')).to_be_focused()
 
         taken = safe(stored, choose(page, show="clean"))[0]
         page.focus(f'.card[data-key="{taken}"] .frame')
@@ -122,7 +123,8 @@ def test_one_key_accepts_rejects_or_takes_and_undo_goes_back(browser, built, tmp
     assert boxes_of(rows[kept], "text") == sure(kept)
     assert boxes_of(rows[dropped], "text") == []
     doubts = [box for box in stored[taken]["detections"] if box["concept"] == "text"]
-    assert boxes_of(rows[taken], "text") == [max(doubts, key=lambda box: box["confidence"])["box"]]
+    near = sorted(box["box"] for box in doubts if box["confidence"] >= 0.6 * 0.555)
+    assert boxes_of(rows[taken], "text") == near != []
     assert all(boxes_of(rows[key], "qr") == boxes_of(stored[key], "qr") for key in rows)
 
 

@@ -197,11 +197,14 @@ def test_other_work_is_refused(built, tmp_path):
         assert "1 of 60 images reviewed" in server.ended()
     other = tmp_path / "other"
     caption(built, other, threshold=0.9, workers=1)
-    before = contents(out), contents(other)
+    reused = shutil.copytree(other, tmp_path / "reused")
+    shutil.copytree(out / ".review", reused / ".review")
+    before = contents(out), contents(other), contents(reused)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for dataset, folder, options, message in [
             (other, out, {}, "review of another dataset"),
             (built, other, {}, "already holds other files"),
+            (built, reused, {}, "no review's"),
             (built, built, {}, "inside the source"),
             (built, "memory://out", {}, "on this machine"),
             (built, out, {"concepts": ["a/b"]}, "no concept's name"),
@@ -209,7 +212,7 @@ def test_other_work_is_refused(built, tmp_path):
         ]:
             with pytest.raises(IcdError, match=message):
                 review(dataset, folder, browser=False, **options)
-    assert (contents(out), contents(other)) == before
+    assert (contents(out), contents(other), contents(reused)) == before
 
 
 def test_annotations_of_any_images_and_a_source_that_grows(tmp_path):
@@ -244,11 +247,13 @@ def test_annotations_of_any_images_and_a_source_that_grows(tmp_path):
         assert "has changed" in server.http.get(f"images/{keys['gone.jpg']}").json()["error"]
         server.decide(keys["same.png"], CONCEPTS, ["qr", BOX])
         assert len(server.keys(status="reviewed")) == 2
+        server.finish()
     annotate(write_files(source, files | {"new.jpg": picture(104)}), notes, RECIPE, workers=1)
     with reviewing(notes, out) as server:
         server.finish()
     rows = {row["source"]: row for row in rows_by_key(out).values()}
     assert len(rows) == 6
+    assert (out / "README.md").read_text().count("\n# ") == 1
     assert boxes_of(rows["same.png"], "qr") == boxes_of(rows["cats 2/copy.png"], "qr") == [BOX]
 
 
