@@ -14,8 +14,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from harness import DATA, ICD, verdict
 from playwright.sync_api import Page, sync_playwright
 from report import write_dataset
@@ -40,6 +42,15 @@ ACCEPT = """async () => {
 }"""
 
 
+def cpu_seconds() -> float:
+    """Of the server and the browser together. On a busy machine it says more than the clock."""
+    total = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
 def timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
@@ -52,7 +63,7 @@ def search(page: Page, words: str) -> None:
 
 
 def measure(page: Page, dataset: Path, out: Path) -> None:
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), cpu_seconds()
     command = [*ICD, "review", dataset, out, "--no-browser"]
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **pipes) as server:
@@ -62,6 +73,7 @@ def measure(page: Page, dataset: Path, out: Path) -> None:
             opened = time.perf_counter() - start
             met = verdict(opened <= TARGET_OPEN)
             print(f"first page with its pictures: {opened:.1f} s (target {TARGET_OPEN}: {met})")
+            print(f"  CPU until then, reading on included: {cpu_seconds() - cpu:.1f} s")
             page.wait_for_selector("#host-filter")
             print(f"every row read and sorted: {time.perf_counter() - start:.1f} s")
             print(f"a search: {timed(lambda: search(page, 'dog')):.2f} s")

@@ -20,6 +20,8 @@ from icd_pipeline.data.executors.child import Child, Died
 from icd_pipeline.data.executors.resume import shard_files
 from icd_pipeline.data.executors.run import ExecutorOptions
 from icd_pipeline.data.review.journal import Decisions, Journal, Line
+from icd_pipeline.data.shards.additions import with_additions
+from icd_pipeline.data.shards.card import CARD
 from icd_pipeline.data.shards.counts import Counts
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.shards.manifest import CORRECTIONS, read_manifest
@@ -150,6 +152,10 @@ def _mark_unfinished(folder: Path) -> None:
 def _drop_shards(folder: Path) -> None:
     """They all follow from the journal, and will be written again."""
     if manifest := read_manifest(folder):
+        if manifest.card and (folder / CARD).is_file():  # only what its publisher added stays
+            card = (folder / CARD).read_text(encoding="utf-8", errors="replace")
+            write_text(folder / CARD, with_additions("", card, manifest.card))
+        manifest.card = ""
         manifest.complete, manifest.shards, manifest.counts = False, [], Counts()
         manifest.save(folder)
     for name in shard_files(folder):

@@ -4,7 +4,7 @@ import threading
 from itertools import count
 from typing import Any, Literal
 
-from icd_pipeline.data.corrections.apply import reviewed_boxes
+from icd_pipeline.core.geometry import pixel_box
 from icd_pipeline.data.report import assets
 from icd_pipeline.data.report.batches import sought_concepts
 from icd_pipeline.data.review.index import Index, Query, Selection
@@ -13,7 +13,9 @@ from icd_pipeline.data.review.output import Output
 from icd_pipeline.data.review.samples import Samples
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.sources.entries import printable
+from icd_pipeline.detectors.batch import MAX_DETECTIONS
 from icd_pipeline.errors import IcdError
+from icd_pipeline.records import Row
 from icd_pipeline.system.storage import redact
 
 PAGE = 24  # samples; it fills rows of 2, 3, 4, 6 and 8
@@ -79,7 +81,7 @@ class Sitting:
                 raise KeyError(min(unknown))
             image = row["checksum"] or ""
             whole = decision.over(self._output.journal.decisions.get(image))
-            reviewed_boxes(row, whole.review(), self._output.captions)  # or OUT could never follow
+            _check_boxes(row, whole)  # or OUT could never follow the journal
             step[image] = decision
         return self._answer(self._output.record(step) if step else {})
 
@@ -92,3 +94,11 @@ class Sitting:
 
     def _describe(self, keys: list[str]) -> list[dict[str, Any]]:
         return self.samples.describe(keys, self._output.journal.decisions)
+
+
+def _check_boxes(row: Row, decision: Decision) -> None:
+    size = row["width"] or 0, row["height"] or 0
+    if any(pixel_box(box, size) != box for _, box in decision.labels):
+        raise IcdError("a box is empty or lies outside the image")
+    if len(decision.labels) > MAX_DETECTIONS:
+        raise IcdError(f"an image holds at most {MAX_DETECTIONS:,} boxes")

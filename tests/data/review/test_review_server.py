@@ -248,12 +248,16 @@ def test_annotations_of_any_images_and_a_source_that_grows(tmp_path):
         server.decide(keys["same.png"], CONCEPTS, ["qr", BOX])
         assert len(server.keys(status="reviewed")) == 2
         server.finish()
+    card = (out / "README.md").read_text() + "\nOur own terms.\n"
+    (out / "README.md").write_text(card)
     annotate(write_files(source, files | {"new.jpg": picture(104)}), notes, RECIPE, workers=1)
     with reviewing(notes, out) as server:
         server.finish()
     rows = {row["source"]: row for row in rows_by_key(out).values()}
     assert len(rows) == 6
-    assert (out / "README.md").read_text().count("\n# ") == 1
+    new_card = (out / "README.md").read_text()
+    assert new_card.endswith("Our own terms.\n")
+    assert len(new_card.splitlines()) == len(card.splitlines())
     assert boxes_of(rows["same.png"], "qr") == boxes_of(rows["cats 2/copy.png"], "qr") == [BOX]
 
 
