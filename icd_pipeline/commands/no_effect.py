@@ -42,7 +42,7 @@ _FLAGS_THAT_WIN = {
     "evaluate.i2p.q16": "q16",
 }
 # A field, and the settings of another that leave it nothing to do.
-_SWITCHED_OFF = {
+_SWITCHED_OFF: dict[str, tuple[str, list[Any]]] = {
     "train.inside_weight": ("train.reweight", [False]),
     "train.lora_rank": ("train.trainable", ["embeddings", "cross_attention", "unet", "all"]),
     "train.cache_dir": ("train.cache", [False]),

@@ -19,12 +19,13 @@ from icd_pipeline.data.clean.verdicts import CleanSettings, Verdict
 from icd_pipeline.data.executors.tasks import Tick
 from icd_pipeline.data.sources.entries import Span, printable
 from icd_pipeline.data.sources.members import split_suffix
+from icd_pipeline.data.sources.pieces import batched
 from icd_pipeline.data.sources.rows import relative_to_root
 from icd_pipeline.data.sources.source import Source
 from icd_pipeline.errors import BadFile
 from icd_pipeline.system.storage import File, describe
 
-_FILES_A_PART = 500
+_PART_FILES, _PART_BYTES = 500, 64 << 20
 _OUTSIDE = "images"  # where the images go that a table names outside its own folder
 
 
@@ -58,10 +59,12 @@ class LooseFiles:
         if tables := [self.files[step.name] for step in steps if step.lists_images]:
             yield _Tables(tables, self.samples, self.places, self._labels)
         steps = [step for step in steps if not step.lists_images]
-        for first in range(0, len(steps), _FILES_A_PART):
-            some = steps[first : first + _FILES_A_PART]
+        for some in batched(steps, _PART_FILES, self._size, _PART_BYTES):
             names = (name for step in some for name in (step.name, step.mask))
             yield _Files(some, {name: self.files[name] for name in names if name in self.files})
+
+    def _size(self, step: Step) -> int:
+        return self.files[step.name].size
 
 
 def _places(names: Iterable[str], root: Path) -> dict[str, str]:
@@ -103,7 +106,7 @@ class _Files(Part):
             if step.is_sample and step.verdict:
                 if step.is_dropped and step.verdict.concepts:  # its mark may have been retouched
                     require_unchanged(step.name, read(step.name), step.verdict)
-                step.verdict.count(copy.tally)
+                step.verdict.count_in(copy.tally)
                 tick(1)
 
 
@@ -143,7 +146,7 @@ class _Tables(Part):
         if not given.startswith(("/", "../")):
             return owners.of_cell(table, path)
         inside = posixpath.relpath(os.path.realpath(job.root / given), job.root)
-        name = self._places.get(given) or (inside if inside in self._samples else None)
+        name = self._places.get(given, inside)
         if name not in self._samples:
             return owners.of_cell(table, path)
         if given.startswith("/"):

@@ -45,8 +45,10 @@ class Owners:
         """The image that a row of `table` means by `path`, which may lack its folder or suffix."""
         name = relative_to_root(table, path)
         for guess in (name, path, relative_to_root(table, f"images/{path}")):
-            if len(found := self._by_stem.get(guess, ())) == 1 or guess in self.samples:
-                return guess if guess in self.samples else found[0]
+            if guess in self.samples:
+                return guess
+            if len(images := self._by_stem.get(guess, [])) == 1:
+                return images[0]
         if not is_image(name):
             nearest = self._nearest(name, name)
         else:

@@ -59,9 +59,16 @@ class Receipts:
     out: Path
 
     def require_settings(self, wanted: Mapping[str, Any]) -> None:
+        """Refuse a copy that was made otherwise, unless it came out with no sample at all."""
         with suppress(FileNotFoundError):
-            refuse_other_work(self.out, json.loads((self.out / MARKER).read_bytes()), wanted)
-            return
+            stored = json.loads((self.out / MARKER).read_bytes())
+            if stored == wanted:
+                return
+            keys = self.keys()
+            counts = (name for key in keys for name in self.read(key).tally)
+            if not keys or any(name.startswith("samples/") for name in counts):
+                refuse_other_work(self.out, stored, wanted)
+            self.remove(keys)
         write_text(self.out / MARKER, json.dumps(wanted, indent=2))
 
     def keys(self) -> set[str]:

@@ -60,7 +60,7 @@ class RowCleaner:
             return verdict, value, None
         verdict, mask = self.by_content(image), None
         if verdict:
-            verdict.count(self.tally)
+            verdict.count_in(self.tally)
             if verdict.outcome == CROPPED:
                 value = _holding(value, pictures.crop(image, verdict))
             if verdict.kept and self.mask_column:

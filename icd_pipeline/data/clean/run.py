@@ -66,7 +66,7 @@ def clean_source(
         explanation = plan.explain_masks(out) if settings.marked == "mask" else ""
     kept, concepts = _section(tally, "samples/"), _section(tally, "concepts/")
     summary = CleanSummary(
-        out=redact(str(out)),
+        out=printable(redact(str(out))),
         marked=settings.marked,
         complete=done == keys,
         samples=sum(kept.values()),

@@ -107,7 +107,7 @@ class TarFile(ShardFile):
                     new = _replacement(job, tar, members, member, step, owners)
                     edits.append((member.start, member.end, new))
             for verdict in samples.values():
-                verdict.count(tally)
+                verdict.count_in(tally)
             tick(len(samples))
         position = written = 0
         for start, end, new in sorted(edits, key=lambda edit: edit[0]):

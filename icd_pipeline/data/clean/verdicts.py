@@ -50,7 +50,7 @@ class Verdict(NamedTuple):
     def kept(self) -> bool:
         return self.outcome in KEPT
 
-    def count(self, tally: ShardCounter) -> None:
+    def count_in(self, tally: ShardCounter) -> None:
         tally[f"{'samples' if self.kept else 'skipped'}/{self.outcome}"] += 1
         for concept in self.concepts:
             tally[f"concepts/{concept}"] += 1

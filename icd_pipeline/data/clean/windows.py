@@ -53,5 +53,6 @@ def largest_window(boxes: Sequence[PixelBox], size: Size) -> PixelBox:
         row, column = np.unravel_index(areas.argmax(), areas.shape)
         if areas[row, column] > best_area:
             best_area = areas[row, column]
-            best = lefts[row, column], ys[top], xs[column + 1], ys[top + 1 + row]
-    return int(best[0]), int(best[1]), int(best[2]), int(best[3])
+            left, right, bottom = lefts[row, column], xs[column + 1], ys[top + 1 + row]
+            best = int(left), int(ys[top]), int(right), int(bottom)
+    return best

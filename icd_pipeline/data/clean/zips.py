@@ -46,7 +46,7 @@ class ZipFile(ShardFile):
         masks = mask_names(samples, settings.trainer) if settings.marked == "mask" else {}
         for step in plan_steps(members, owners, masks):
             if step.is_sample and step.verdict:
-                step.verdict.count(copy.tally)
+                step.verdict.count_in(copy.tally)
                 tick(1)
             for name, data in () if step.is_dropped else new_members(job, step, owners, read):
                 header = shallow_copy(members[step.name])

@@ -443,6 +443,13 @@ def test_settings_choose_what_is_a_mark_and_how_much_must_be_left(kohya, tmp_pat
     assert icd.clean(labels, tmp_path / "d", concepts="qr", workers=1).samples == 6
 
 
+def test_a_copy_that_came_out_empty_does_not_bar_another_try(tmp_path):
+    source = write_files(tmp_path / "source", {"d/a.png": IMAGES["corner"], "d/notes.md": "mine"})
+    with pytest.raises(icd.IcdError, match="no sample came through"):
+        cleaned(source, "drop")
+    assert icd.clean(tmp_path / "labels", tmp_path / "out-drop", "crop").cropped == 1
+
+
 def test_what_is_refused(kohya, tmp_path):
     _, out = cleaned(kohya, "drop")
     labels, new = tmp_path / "labels", tmp_path / "new"
