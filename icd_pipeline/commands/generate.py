@@ -30,7 +30,7 @@ def generate(
     *,
     prompt: Annotated[str | Sequence[str], repeatable("--prompt", "TEXT", "what to draw")] = (),
     prompts: Annotated[
-        Location | None, Option(metavar="FILE", help="text, a CSV, or a dataset for its test split")
+        Location | None, Option(metavar="FILE", help="text, a CSV, or a dataset for its captions")
     ] = None,
     negative_prompt: Annotated[str | None, Option(help="the concepts are added to it")] = None,
     count: Annotated[int | None, Option(help="images in all (default: one per prompt)")] = None,
