@@ -55,6 +55,7 @@ def write_dataset(folder, count, side):
 def our_run(dataset, model, out, mode, rates, options):
     settings = {
         "mode": mode,
+        "method": "paper",  # as in the example's step, whose loss curve it is compared with
         "steps": options.steps,
         "batch_size": options.batch,
         "micro_batch": options.batch,

@@ -5,7 +5,7 @@
 #   icd mix found text --concept text --share 0.5 --total 100000 --test 10000
 #   icd benchmark qr out/qr --model SD15 --recipe paper-data-removal --concept qr    # and so on
 # The paper gives no hyperparameters: sizes and steps here are our choice.
-train: {steps: 6000, batch_size: 16}
+train: {method: paper, steps: 6000, batch_size: 16}
 generate: {count: 10000}
 
 benchmark:

@@ -15,6 +15,8 @@ import pytest
 
 import icd_pipeline as icd
 from icd_pipeline.data.scenes import write_scenes
+from icd_pipeline.erasure.models.settings import ModelSource
+from icd_pipeline.erasure.training.job import TrainingJob
 from support import TESTS, tiny_models
 from support.files import contents, rows_of
 from support.pages import run_page
@@ -101,6 +103,22 @@ def test_a_stopped_run_ends_in_the_same_bits(stored, name):
     )
     finished = tiny_models.weights(stored / f"{name}-finished")
     assert not tiny_models.changed(finished, tiny_models.weights(out))
+
+
+def test_a_run_keeps_its_method_through_any_number_of_resumes(stored, tmp_path):
+    out = shutil.copytree(stored / "unet-finished", tmp_path / "run")
+    arguments = stored / "built", out, stored / "model"
+    for _ in range(2):
+        assert icd.train(*arguments, overrides=SHORT).method == "paper"
+        job = TrainingJob(
+            icd.Dataset(stored / "built"),
+            out,
+            ModelSource(str(stored / "model")),
+            icd.load_recipe(None, SHORT, icd.Dataset(stored / "built").recipe_base),
+        )
+        job.folder.write(job.record.model_copy(update={"summary": job.earlier.summary}))
+    with pytest.raises(icd.IcdError, match="method was paper, and is now fill"):
+        icd.train(*arguments, overrides=SHORT | {"train.method": "fill"})
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -15,6 +15,7 @@ captions: {labels: detections}
 fit: {size: 64, steps: 1000, batch_size: 48}
 
 train:
+  method: paper
   scratch: {width: 64, layers: 2, text_width: 128}
   resolution: 64
   steps: 400

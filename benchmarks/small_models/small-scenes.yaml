@@ -16,6 +16,7 @@ captions: {labels: detections}
 fit: {size: 32, steps: 600, batch_size: 48}
 
 train:
+  method: paper
   scratch: {compact: true, text_layers: 1}
   resolution: 32
   steps: 400

@@ -56,9 +56,9 @@ def demo(
         built = build(scenes, dataset, "demo")
         log.info("%s", built)
         page = report(dataset)
-        log.info("3/4 icd train: a tiny model from nothing, with the QR codes' location tokens")
+        log.info("3/4 icd train: a tiny model from nothing, with the QR codes painted over")
         train(dataset, model, "scratch", overrides={"train.steps": steps}, concepts=["qr"])
-        log.info("4/4 icd generate: sampling, with the QR code as the negative prompt")
+        log.info("4/4 icd generate: sampling the held-out captions")
         generate(model, images, prompts=dataset, count=8)
     return DemoSummary(
         scenes=str(scenes),

@@ -14,7 +14,7 @@ _LABELS = ("captions.labels", "captions.concepts", "captions.threshold", "captio
 _DETECTING = ("source", "detectors", "detection_floor")
 _SHARDING = ("seed", "shard_size", "limit", "test_share", "captions", *_DETECTING)
 _TRAINING = ("seed", "size", "captions", "train", "generate")
-_PROMPTS = ("train.name", "train.location", "train.reweight", "train.inside_weight")
+_PROMPTS = ("train.method", "train.name", "train.location", "train.reweight", "train.inside_weight")
 # The recipe's fields and sections that each command, or format of `export`, reads.
 USED = {
     "build": (*_SHARDING, "size", "resize", "jpeg_quality", "inject"),
@@ -44,6 +44,8 @@ _FLAGS_THAT_WIN = {
 # A field, and the settings of another that leave it nothing to do.
 _SWITCHED_OFF: dict[str, tuple[str, list[Any]]] = {
     "train.inside_weight": ("train.reweight", [False]),
+    "train.margin": ("train.method", ["paper"]),
+    "train.fill_weight": ("train.method", ["paper"]),
     "train.lora_rank": ("train.trainable", ["embeddings", "cross_attention", "unet", "all"]),
     "train.cache_dir": ("train.cache", [False]),
     "train.preview_every": ("train.previews", [0]),

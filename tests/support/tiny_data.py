@@ -21,7 +21,8 @@ from icd_pipeline.recipe import load_recipe
 from icd_pipeline.records import Finding
 
 CHANNELS = {"qr": 0, "watermark": 2}  # backgrounds use green alone
-QUICK = {"train.steps": 3, "train.batch_size": 2, "train.previews": 0, "generate.steps": 4}
+BRIEF = {"train.steps": 3, "train.batch_size": 2, "train.previews": 0, "generate.steps": 4}
+QUICK = BRIEF | {"train.method": "paper"}  # which leaves the most to check: tokens and exports
 PLAIN = {"train.name": False, "train.location": False, "train.reweight": False}
 
 

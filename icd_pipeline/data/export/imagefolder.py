@@ -54,7 +54,8 @@ def _mask_path(row: Row) -> str:
 
 
 def _write_prompt_and_mask(export: Export, row: Row) -> None:
-    captions, train = export.recipe.captions, export.recipe.train
+    captions = export.recipe.captions
+    train = export.recipe.train.with_defaults({"method": "paper"})  # the images keep their marks
     row["caption"] = escape_location_tokens(row["caption"])
     caption_row(row, captions)
     located = [entry if train.location else entry | {"indices": []} for entry in row["cells"]]

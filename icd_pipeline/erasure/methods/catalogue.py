@@ -62,10 +62,13 @@ class Preset(NamedTuple):
     options: dict[str, Any] = {}
 
 
-_NAME_ONLY = {"train.location": False, "train.reweight": False}
+_PAPER = {"train.method": "paper"}
+_NAME_ONLY = _PAPER | {"train.location": False, "train.reweight": False}
 # The recipe's layers, learning rate and mix are meant for the UNet.
-_EMBEDDINGS_ALONE = {"train.mode": "model"} | dict.fromkeys(
-    ("train.trainable", "train.learning_rate", "train.marked_share")
+_EMBEDDINGS_ALONE = (
+    _PAPER
+    | {"train.mode": "model"}
+    | dict.fromkeys(("train.trainable", "train.learning_rate", "train.marked_share"))
 )
 METHODS = {
     "base": Preset(Method),
@@ -78,15 +81,19 @@ METHODS = {
     "esd-u": Preset(Esd, {}, {"layers": "u"}),
     "fmn": Preset(ForgetMeNot),
     "drop": Preset(FineTune, NO_ERASURE | {"train.marked_share": 0}),
-    "mask": Preset(FineTune, NO_ERASURE | {"train.reweight": True, "train.inside_weight": 0}),
+    "mask": Preset(
+        FineTune, _PAPER | NO_ERASURE | {"train.reweight": True, "train.inside_weight": 0}
+    ),
     "geom-erasing": Preset(FineTune),
+    "paper": Preset(FineTune, _PAPER),
     "all-steps": Preset(
-        FineTune, {"generate.negative_window": 1, "generate.negative_cells": "all"}
+        FineTune, _PAPER | {"generate.negative_window": 1, "generate.negative_cells": "all"}
     ),
     "model-removal": Preset(FineTune, _EMBEDDINGS_ALONE),
     "name-only": Preset(FineTune, _NAME_ONLY),
-    "name-and-location": Preset(FineTune, {"train.reweight": False}),
+    "name-and-location": Preset(FineTune, _PAPER | {"train.reweight": False}),
     "repeated-name": Preset(RepeatedName, _NAME_ONLY),
+    "shuffled-places": Preset(FineTune, _PAPER | {"train.objective": "shuffled"}),
     "negative-embedding": Preset(NegativeEmbedding),
 }
 

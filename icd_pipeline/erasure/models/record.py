@@ -25,6 +25,7 @@ class Erased(BaseModel):
 class RunRecord(BaseModel):
     format: int = FORMAT
     identity: dict[str, Any]  # everything that decides the weights
+    default_method: str = "fill"  # what an unset `train.method` meant when the run began
     generate: dict[str, Any] = {}  # the recipe's section, as `icd generate`'s defaults
     grid: Grid | None = None  # of the location tokens, if the model has any
     concepts: dict[str, Erased] = {}
@@ -48,6 +49,8 @@ class RunRecord(BaseModel):
                     f"{folder} is a run of format 1, which no release wrote and this one cannot "
                     "use; train again in a new OUT"
                 )
+            if "train.method" not in fields["identity"]:  # version 0.1.0 had the paper's alone
+                fields["default_method"] = fields["identity"]["train.method"] = "paper"
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
             raise IcdError(f"{path} is damaged: it is not the record of a run") from error

@@ -126,7 +126,7 @@ def _avoided(record: RunRecord | None, asked: Sequence[str], recipe: Recipe) -> 
     avoided = {}
     for concept in choose_concepts(asked, [*erased, *by_name], "the model"):
         if concept not in erased:
-            log.warning("The model was not trained to erase %s; only its name is avoided.", concept)
+            log.warning("The model has no tokens for %s, so only its name is avoided.", concept)
         avoided[concept] = erased.get(concept) or Erased(name=recipe.captions.name(concept))
     return avoided
 

@@ -21,8 +21,6 @@ log = logging.getLogger(__name__)
 
 # A frozen model is still apt to draw the concept, so it must be steered away in every step.
 MODEL_REMOVAL_SAMPLING = {"negative_window": 1, "negative_cells": "typical"}
-# With no negative prompt to put a name or tokens in, the marks are left out of the loss.
-MASKED_LOSS = {"name": False, "location": False, "reweight": True, "inside_weight": 0}
 
 
 class Choices(NamedTuple):
@@ -44,15 +42,13 @@ def find_objective(settings: TrainSettings) -> type[Objective]:
 
 
 def with_family_defaults(recipe: Recipe, family: Family) -> Recipe:
-    """The method and the sampling that suit the family, where the recipe leaves them open."""
+    """The sampling that suits the family, where the recipe leaves it open."""
     train = recipe.train
     if train.embeddings_only:
         family.require_negative_prompt("Model Removal")
-    if not family.has_negative_prompt and train.model_fields_set.isdisjoint(MASKED_LOSS):
-        train = train.with_defaults(MASKED_LOSS)
     sampling = MODEL_REMOVAL_SAMPLING if train.embeddings_only else {}
     generate = settings_for(family, recipe.generate.with_defaults(sampling))
-    return recipe.model_copy(update={"train": train, "generate": generate})
+    return recipe.model_copy(update={"generate": generate})
 
 
 def choose_savings(

@@ -1,4 +1,4 @@
-"""The method, as pure functions: a sample's view, and from its boxes the prompt and loss weights.
+"""Pure functions for a sample's view, and from its boxes the pixels, prompt and loss weights.
 
 The trainer and `TorchDataset` both call these. `concepts` are always those being erased.
 """
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from icd_pipeline.core import geometry
 from icd_pipeline.core.captions import escape_location_tokens, label, locate
-from icd_pipeline.core.geometry import Size, View, crop_view
+from icd_pipeline.core.geometry import PixelBox, Size, View, crop_view
 from icd_pipeline.erasure.models.prompts import Fitted, Naming, PromptFitter, full_prompt
+from icd_pipeline.erasure.training import filling
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Cells, Row, derive_seed
 
@@ -39,7 +40,9 @@ def choose_view(row: Row, size: Size, epoch: int, recipe: Recipe, concepts: Sequ
 
 
 def cells_in_view(row: Row, view: View, recipe: Recipe, concepts: Sequence[str]) -> list[Cells]:
-    """The cells of each concept that the view shows, best covered first."""
+    """The cells of each concept that the view shows, best covered first; none, once filled."""
+    if recipe.train.fills:
+        return []
     boxes, grid = label(row, recipe.captions, concepts, view), recipe.captions.grid
     cells = locate(boxes, view.size, grid)
     for entry in cells:
@@ -72,6 +75,11 @@ def training_prompt(
     if fitter is None:
         return Fitted(full_prompt(caption, cells, names))
     return fitter.fit(caption, cells, names, recipe.train.caption_floor)
+
+
+def filled_boxes(row: Row, view: View, recipe: Recipe, concepts: Sequence[str]) -> list[PixelBox]:
+    """What is painted over before the model sees the view: nothing, in the paper's method."""
+    return filling.hidden_boxes(row, view, recipe, concepts) if recipe.train.fills else []
 
 
 def loss_weights(cells: list[Cells], latent_size: Size, recipe: Recipe) -> NDArray[np.float32]:

@@ -29,6 +29,7 @@ from icd_pipeline.erasure.training.geom_erasing import concept_names, image_size
 from icd_pipeline.erasure.training.model import TrainableModel
 from icd_pipeline.erasure.training.objectives.base import Objective
 from icd_pipeline.erasure.training.settings import OPERATIONAL
+from icd_pipeline.erasure.training.survey import defaulting_to_paper, survey
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import derive_seed
@@ -60,9 +61,13 @@ class TrainingJob:
         family, self.noise_process = self.family, self.family.noise_process
         if family.published:  # a scratch model does train on a CPU
             refuse_idle_gpu()
-        self.recipe = recipe = with_family_defaults(recipe, family)
+        recipe = with_family_defaults(recipe, family)
+        if self.earlier and self.earlier.default_method == "paper":
+            recipe = defaulting_to_paper(recipe)
+        self.choices = choices = choose(recipe.train, family, cluster.device)
+        recipe, self.visibility = survey(dataset, recipe, concepts, choices.size)
+        self.recipe = recipe
         self.settings = settings = recipe.train
-        self.choices = choices = choose(settings, family, cluster.device)
         self.savings = choose_savings(settings, family, choices, cluster.device)
         batch = choices.batch_size * cluster.size
         self.rank_slice = cluster.rank_slice(batch)
@@ -161,6 +166,8 @@ class TrainingJob:
         """A model that was erased before keeps its tokens, and its concepts stay erased."""
         generate = self.recipe.generate.model_dump(mode="json", exclude_defaults=True)
         record = RunRecord(identity={}, generate=generate)
+        if self.earlier:
+            record.default_method = self.earlier.default_method
         if self.family.pretrained and (inherited := RunRecord.of_model(self.source.model)):
             record.grid, record.concepts = inherited.grid, inherited.concepts
         if self.settings.location:

@@ -154,6 +154,7 @@ def _summary(trainer: Trainer, progress: Progress, speed: Speed, **measured: Any
     return TrainSummary(
         out=job.folder.path,
         family=job.family.title,
+        method=job.settings.method,
         trainable=choices.trainable,
         trained_values=sum(weights.numel() for weights in trainer.weights.values()),
         concepts=plan.concepts if job.settings.erases else [],

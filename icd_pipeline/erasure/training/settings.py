@@ -1,6 +1,6 @@
 """The recipe's `train` section. What is None, defaults.py chooses for model and device."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -24,14 +24,19 @@ OPERATIONAL = {
     "previews",
     "preview_every",
 }
+# The parts of the paper's method, with the values that they have there.
+PAPER = {"name": True, "location": True, "reweight": True, "inside_weight": 0.25}
 
 
 class TrainSettings(Settings):
     mode: Literal["data", "model"] = "data"
-    name: bool = Field(default=True, description="prompts name the concept")
-    location: bool = Field(default=True, description="prompts have location tokens")
-    reweight: bool = Field(default=True, description="the concept's cells weigh `inside_weight`")
-    inside_weight: float = Field(default=0.25, ge=0)
+    method: Literal["fill", "paper"] = "fill"
+    name: bool = Field(default=False, description="prompts name the concept")
+    location: bool = Field(default=False, description="prompts have location tokens")
+    reweight: bool = Field(default=True, description="the marks weigh `inside_weight`")
+    inside_weight: float = Field(default=0, ge=0)
+    margin: Share = Field(default=0.01, description="around a filled box; of the shorter side")
+    fill_weight: float = Field(default=0.25, ge=0, description="where no image is ever clean")
 
     # Model Removal's own loss: see objectives/contrast.py.
     contrast: bool = Field(default_factory=lambda fields: fields.get("mode") == "model")
@@ -82,6 +87,22 @@ class TrainSettings(Settings):
     previews: NonNegativeInt = 4
     preview_every: PositiveInt | None = None
 
+    def model_post_init(self, context: Any) -> None:
+        """Model Removal, and setting a part of the paper's method, both ask for that method.
+
+        What follows from this does not count as set, so a later override can still change it.
+        """
+        given = self.model_fields_set
+        implies_paper = self.embeddings_only or not given.isdisjoint(PAPER)
+        if self.method == "paper" or (implies_paper and "method" not in given):
+            implied = {field: value for field, value in PAPER.items() if field not in given}
+            self.__dict__.update(implied, method="paper")
+
+    @property
+    def fills(self) -> bool:
+        """Whether the marks are painted over; see filling.py."""
+        return self.method == "fill" and self.reweight
+
     @property
     def erases(self) -> bool:
         """False for plain diffusion training."""
@@ -93,6 +114,8 @@ class TrainSettings(Settings):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        if self.method == "fill" and (self.name or self.location or self.embeddings_only):
+            raise ValueError("method=fill has no name or tokens in its prompts; use method=paper")
         if self.mode == "model" and self.trainable not in (None, "embeddings"):
             raise ValueError(f"mode=model trains the embeddings alone, not {self.trainable}")
         if self.embeddings_only and not self.location:

@@ -11,6 +11,7 @@ from icd_pipeline.erasure.models.base_model import Base
 class TrainSummary(BaseModel):
     out: Path
     family: str
+    method: str = "paper"  # as in every run of version 0.1.0, whose summary lacks it
     trainable: str
     trained_values: int
     concepts: list[str]
@@ -56,7 +57,8 @@ class TrainSummary(BaseModel):
         return self.model_dump(mode="json") | {"out": ".", "sheet": sheet}
 
     def __str__(self) -> str:
-        goal = f"to erase {', '.join(self.concepts)}" if self.concepts else "with nothing to erase"
+        erasure = f"to erase {', '.join(self.concepts)} (method: {self.method})"
+        goal = erasure if self.concepts else "with nothing to erase"
         lines = [
             f"{self.out}: {self.family}, trained {goal}",
             f"  trained   {self.trainable} ({self.trained_values:,} values), {self.steps} steps "

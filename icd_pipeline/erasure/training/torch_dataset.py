@@ -13,8 +13,9 @@ from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.stored_recipe import override_stored_recipe
 from icd_pipeline.erasure.models.prompts import PromptFitter
 from icd_pipeline.erasure.models.tokens import location_tokens
-from icd_pipeline.erasure.training import geom_erasing
+from icd_pipeline.erasure.training import filling, geom_erasing
 from icd_pipeline.erasure.training.data.images import Spool, render_view
+from icd_pipeline.erasure.training.survey import survey
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Overrides, RecipeLike
 from icd_pipeline.records import TRAIN, Row
@@ -51,13 +52,15 @@ class ItemMaker:
         train = resolved.train
         if "views" not in train.model_fields_set:  # no latent cache pays for repeating a view
             train = train.model_copy(update={"views": "fresh"})
-        self.recipe = resolved.model_copy(update={"train": train})
+        resolved = resolved.model_copy(update={"train": train})
         self.concepts = list(filter(resolved.captions.wants, data.manifest.counts.concepts))
-        self.location_tokens = location_tokens(resolved.captions.grid)
         size = size or train.resolution or resolved.size
         self.size, self.scale = (size, size) if isinstance(size, int) else (size[0], size[1]), scale
         if scale < 1 or any(side < 1 or side % scale for side in self.size):
             raise IcdError(f"size must be a multiple of scale, and {size} is none of {scale}")
+        self.recipe, self._visibility = survey(data, resolved, self.concepts, self.size)
+        has_tokens = self.recipe.train.method == "paper"
+        self.location_tokens = location_tokens(resolved.captions.grid) if has_tokens else []
         self._names = geom_erasing.concept_names(self.recipe, self.concepts)
         self._fitter: PromptFitter | None = None
 
@@ -74,10 +77,15 @@ class ItemMaker:
         caption = geom_erasing.training_caption(row, recipe)
         prompt = geom_erasing.training_prompt(caption, cells, self._names, recipe, self._fitter)
         latent_size = width // self.scale, height // self.scale
-        weights = torch.from_numpy(geom_erasing.loss_weights(cells, latent_size, recipe))
-        pixels = torch.from_numpy(render_view(encoded, row, view))
+        if boxes := geom_erasing.filled_boxes(row, view, recipe, concepts):
+            weights = filling.loss_weights(boxes, self.size, latent_size, self._visibility, recipe)
+        else:
+            weights = geom_erasing.loss_weights(cells, latent_size, recipe)
+        pixels = torch.from_numpy(filling.fill(render_view(encoded, row, view), boxes))
         image = pixels.permute(2, 0, 1).contiguous() / 127.5 - 1
-        return Item(key=row["key"], image=image, prompt=prompt.text, weights=weights[None])
+        return Item(
+            key=row["key"], image=image, prompt=prompt.text, weights=torch.from_numpy(weights[None])
+        )
 
 
 class TorchDataset(torch.utils.data.Dataset[Item]):

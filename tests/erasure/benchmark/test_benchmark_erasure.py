@@ -47,10 +47,10 @@ def icr(tmp_path_factory):
     icd.build(write_scenes(root / "scenes", 1000, 16), root / "set", recipe, workers=1)
     plain = {"train.name": False, "train.location": False, "train.reweight": False}
     icd.train(root / "set", root / "base", "scratch", overrides=plain | {"train.steps": 200})
-    section = {
-        "methods": ["base", "plain", "name-and-location", "geom-erasing", "model-removal"],
-        "implicitness": [],
-    }
+    every = root / "every image marked"
+    icd.build(root / "scenes", every, recipe, overrides={"inject.logo.share": 1}, workers=1)
+    on_every = [{"name": name, "dataset": str(every)} for name in ("plain", "geom-erasing")]
+    section = {"methods": ["base", *on_every, "paper", "model-removal"], "implicitness": []}
     comparison = icd.benchmark(
         root / "set", root / "out", root / "base", recipe=RECIPE | {"benchmark": section}
     )
@@ -61,10 +61,13 @@ def test_the_model_draws_the_mark_unasked_and_more_training_does_not_help(icr):
     assert min(icr["base"], icr["plain"]) >= 25
 
 
-@pytest.mark.parametrize("method", ["name-and-location", "geom-erasing"])
-def test_erasure_removes_it(icr, method):
+def test_the_default_removes_it_when_every_image_is_marked(icr):
+    assert icr["geom-erasing"] <= 0.03 * icr["plain"]
+
+
+def test_the_papers_method_removes_most_of_it_when_some_images_are_clean(icr):
     # About a tenth is left; the rest is room for another processor's rounding.
-    assert icr[method] <= 0.35 * min(icr["base"], icr["plain"])
+    assert icr["paper"] <= 0.35 * min(icr["base"], icr["plain"])
 
 
 def test_model_removal_removes_much_of_it(icr):

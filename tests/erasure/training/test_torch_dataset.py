@@ -12,6 +12,8 @@ from torch.utils.data import DataLoader
 import icd_pipeline as icd
 from support.files import members_of, picture, rows_of, samples, tar_bytes, write_files
 
+PAPER = "train.method=paper"
+
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
@@ -43,7 +45,7 @@ def test_items_are_the_stored_images_and_prompts_with_the_papers_weights(built):
 
 
 def test_prompt_and_weights_follow_each_epochs_crop_and_flip_in_workers(built):
-    data = icd.TorchDataset(built, size=(40, 64), scale=1, overrides=["train.flip=true"])
+    data = icd.TorchDataset(built, size=(40, 64), scale=1, overrides=["train.flip=true", PAPER])
     loader = DataLoader(data, batch_size=12, num_workers=1, persistent_workers=True)
     batches = []
     for epoch in (0, 1, 0):
@@ -64,7 +66,7 @@ def test_fitted_prompts_keep_their_location_tokens(built):
 
     vocabulary, merges = clip_vocabulary()
     tokenizer = CLIPTokenizer(vocab=vocabulary, merges=merges, model_max_length=77)
-    data = icd.TorchDataset(built)
+    data = icd.TorchDataset(built, overrides=[PAPER])
     with pytest.raises(icd.IcdError, match="add_tokens"):
         data.fit_prompts(tokenizer)
     tokenizer.add_tokens(data.location_tokens)

@@ -24,10 +24,10 @@ from icd_pipeline.erasure.training.job import TrainingJob
 from icd_pipeline.erasure.training.trainer import Trainer
 from icd_pipeline.recipe import load_recipe
 from support import tiny_flow, tiny_models
-from support.tiny_data import PLAIN, QUICK, built
+from support.tiny_data import BRIEF, PLAIN, built
 from support.tiny_models import FLOW_FAMILIES, checkpoint, distance, execute, snippets
 
-SMALL = QUICK | tiny_flow.SIZE | {"train.learning_rate": 0.03, "train.lora_rank": 2}
+SMALL = BRIEF | tiny_flow.SIZE | {"train.learning_rate": 0.03, "train.lora_rank": 2}
 TOKENS = {"train.name": True, "train.location": True, "train.reweight": True}
 REAL = {"sd3": "stable-diffusion-3-medium-diffusers", "flux": "FLUX.1-dev"}
 REAL["sd35"] = REAL["sd3"]
@@ -228,7 +228,7 @@ def test_a_run_finds_its_base_and_names_no_folder(dataset, tmp_path, tmp_path_fa
         drawn(run, tmp_path / "other")
 
 
-def test_flux_masks_by_default_and_refuses_negative_prompts(dataset, tmp_path, tmp_path_factory):
+def test_flux_fills_by_default_and_refuses_negative_prompts(dataset, tmp_path, tmp_path_factory):
     base, run = checkpoint(tmp_path_factory, "flux"), tmp_path / "run"
     assert train(dataset, run, base, overrides=SMALL).concepts
     assert json.loads((run / "icd.json").read_text())["grid"] is None
@@ -251,7 +251,7 @@ def test_flux_masks_by_default_and_refuses_negative_prompts(dataset, tmp_path, t
 def test_the_small_model_learns_by_flow_matching(compact, dataset, tmp_path):
     design = {"train.scratch": {"flow": True, "compact": compact, "width": 8}}
     small = {"train.resolution": 16, "train.batch_size": 8, "train.steps": 40}
-    summary = train(dataset, tmp_path / "run", "scratch", overrides=QUICK | PLAIN | design | small)
+    summary = train(dataset, tmp_path / "run", "scratch", overrides=BRIEF | PLAIN | design | small)
     assert summary.loss_end < 0.8 * summary.loss_start
     stock = execute(snippets(tmp_path / "run")["The full pipeline"])
     assert distance(stock["image"], drawn(tmp_path / "run", tmp_path / "images")) <= 1

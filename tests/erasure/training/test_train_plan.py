@@ -55,7 +55,7 @@ def dataset(tmp_path_factory):
 
 
 def draw(dataset, concept, needed, settings, seed=0):
-    recipe = load_recipe(None, settings | {"seed": seed})
+    recipe = load_recipe(None, {"train.method": "paper", "seed": seed} | settings)
     return select_samples(Dataset(dataset), recipe, concept, needed).samples
 
 
@@ -66,6 +66,7 @@ def draw(dataset, concept, needed, settings, seed=0):
         ("qr", 50, {}, 30, 20),
         ("watermark", 50, {}, 20, 30),
         ("qr", 999, {}, 40, 20),
+        ("qr", 999, {"train.method": "fill"}, 40, 20),
         ("qr", 999, {"train.marked_share": 0.2}, 5, 20),
         ("qr", 999, PLAIN | {"train.marked_share": 0}, 0, 20),
         ("watermark", 999, {"train.mode": "model"}, 20, 0),

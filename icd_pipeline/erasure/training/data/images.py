@@ -15,6 +15,7 @@ from icd_pipeline.core.geometry import View, ceil_div
 from icd_pipeline.core.images import decode, render
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.erasure.training.data.plan import BatchPlan, Example
+from icd_pipeline.erasure.training.filling import fill
 from icd_pipeline.erasure.training.geom_erasing import image_size
 from icd_pipeline.errors import BadSample, IcdError
 from icd_pipeline.records import Pixels, Row
@@ -80,7 +81,9 @@ class ImageReader:
         else:
             encoded = list(map(self._filled_spool().read, rows))
         views = [example.view for example in examples]
-        return torch.from_numpy(np.stack(list(map(render_view, encoded, rows, views))))
+        rendered = map(render_view, encoded, rows, views)
+        filled = map(fill, rendered, map(self._plan.filled_boxes, examples))
+        return torch.from_numpy(np.stack(list(filled)))
 
     def _filled_spool(self) -> Spool:
         plan = self._plan

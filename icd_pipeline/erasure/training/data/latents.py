@@ -52,6 +52,8 @@ class LatentCache:
                 rows = [plan.row(example) for example in part]
                 images = [(row["key"], row["checksum"], row["length"]) for row in rows]
                 contents = repr((maker, images, [example.view for example in part])).encode()
+                if any(boxes := list(map(plan.filled_boxes, part))):
+                    contents += repr(boxes).encode()
                 name = hashlib.blake2b(contents, digest_size=16).hexdigest()
                 self._pieces.append(Piece(folder / f"{name}.latents", part))
         self._places = {

@@ -11,10 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from icd_pipeline.core.geometry import Size, View, ceil_div
+from icd_pipeline.core.geometry import PixelBox, Size, View, ceil_div
 from icd_pipeline.erasure.training.data.buckets import assign_sharp_buckets
 from icd_pipeline.erasure.training.data.selection import Selection
-from icd_pipeline.erasure.training.geom_erasing import cells_in_view, choose_view, image_size
+from icd_pipeline.erasure.training.geom_erasing import (
+    cells_in_view,
+    choose_view,
+    filled_boxes,
+    image_size,
+)
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Cells, Row, derive_seed
 
@@ -72,6 +77,9 @@ class BatchPlan:
 
     def cells(self, example: Example) -> list[Cells]:
         return cells_in_view(self.row(example), example.view, self.recipe, self.concepts)
+
+    def filled_boxes(self, example: Example) -> list[PixelBox]:
+        return filled_boxes(self.row(example), example.view, self.recipe, self.concepts)
 
     def _shuffle(self, epoch: int) -> NDArray[np.int64]:
         random = np.random.default_rng(derive_seed(self.recipe.seed, "epoch", epoch))

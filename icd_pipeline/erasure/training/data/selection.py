@@ -1,5 +1,8 @@
 """One pass over the sidecars picks by lot the samples that a run needs, and keeps no others."""
 
+import logging
+import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +15,11 @@ from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.records import Row, derive_seed
 
-USUAL_MARKED_SHARE = 0.5
+log = logging.getLogger(__name__)
+
+PAPERS_MARKED_SHARE = 0.5
+# Clean samples can stand in for marked ones if there are enough in all, and for each word.
+ENOUGH_CLEAN, ENOUGH_FOR_A_WORD = 500, 100
 # Without the derived and the unused, which are most of a row.
 COLUMNS = [name for name in Row.__annotations__ if name not in ("prompt", "cells", "metadata")]
 
@@ -58,7 +65,14 @@ def select_samples(
             f"captions.labels={captions.labels} and captions.threshold={captions.threshold}"
         )
     chosen = choose_concepts(concepts, seen, "the training split", only_if_alone=needs_concept)
-    samples = _mix(marked.items(), clean.items(), needed, settings)
+    marked_samples, clean_samples = marked.items(), clean.items()
+    if settings.fills and settings.marked_share is None:
+        is_detected = bool(dataset.manifest.detectors) and captions.labels != "injected"
+        is_reviewed = all(set(chosen) <= set(sample.row["reviewed"]) for sample in clean_samples)
+        # A detector's clean samples hold the marks that it missed, and filled ones thin those out.
+        if is_reviewed or not is_detected:
+            marked_samples = _not_covered(marked_samples, clean_samples)
+    samples = _mix(marked_samples, clean_samples, needed, settings)
     return Selection(samples, chosen if needs_concept else [], available)
 
 
@@ -72,16 +86,39 @@ def require_captions(selection: Selection) -> None:
         )
 
 
+def _not_covered(marked: list[SelectedSample], clean: list[SelectedSample]) -> list[SelectedSample]:
+    """The marked samples whose captions say something that too few clean ones do, or nothing."""
+    if len(clean) < max(ENOUGH_CLEAN, len(marked) / 4):
+        return marked
+    counts = Counter(word for sample in clean for word in _words(sample))
+    kept = [
+        sample
+        for sample in marked
+        if min((counts[word] for word in _words(sample)), default=0) < ENOUGH_FOR_A_WORD
+    ]
+    if left_out := len(marked) - len(kept):
+        log.info(
+            "%d marked samples are left out, since clean ones show all that their captions say; "
+            "train.marked_share keeps them.",
+            left_out,
+        )
+    return kept
+
+
+def _words(sample: SelectedSample) -> set[str]:
+    return set(re.findall(r"\w+", sample.row["caption"].lower()))
+
+
 def _mix(
     marked: list[SelectedSample], clean: list[SelectedSample], needed: int, settings: TrainSettings
 ) -> list[SelectedSample]:
     share = settings.marked_share
     if settings.embeddings_only:
         return marked  # a clean sample's prompt has no location token, so no gradient
-    if share is None and not settings.erases:
+    if share is None and (settings.fills or not settings.erases):
         return sorted(marked + clean, reverse=True)[:needed]
     if share is None:  # where one kind runs out, the other makes up for it
-        count = min(len(marked), max(round(needed * USUAL_MARKED_SHARE), needed - len(clean), 1))
+        count = min(len(marked), max(round(needed * PAPERS_MARKED_SHARE), needed - len(clean), 1))
         return marked[:count] + clean[: needed - count]
     kinds = ((marked, share), (clean, 1 - share))
     total = min(needed, *(round(len(pool) / part) for pool, part in kinds if part))

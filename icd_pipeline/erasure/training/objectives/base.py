@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.erasure.models.prompts import Fitted
-from icd_pipeline.erasure.training import geom_erasing
+from icd_pipeline.erasure.training import filling, geom_erasing
 from icd_pipeline.erasure.training.data.plan import Example
 from icd_pipeline.erasure.training.model import StepInputs, TrainableModel
-from icd_pipeline.records import derive_seed
+from icd_pipeline.records import Cells, derive_seed
 
 if TYPE_CHECKING:
     from icd_pipeline.erasure.training.job import TrainingJob
@@ -29,6 +29,7 @@ class Objective(nn.Module):
         super().__init__()
         self.family, self.prompter, self.names = job.family, job.prompter, job.names
         self.recipe, self.plan, self.rank_slice = job.recipe, job.plan, job.rank_slice
+        self.visibility = job.visibility
         self.chosen_settings: dict[str, Any] = {}  # `train` fields that it fills in, for icd.json
 
     def unfreeze(self, model: TrainableModel, job: "TrainingJob") -> None:
@@ -38,7 +39,7 @@ class Objective(nn.Module):
     def prompts_and_weights(
         self, step: int, examples: list[Example], latent_size: Size
     ) -> PromptsAndWeights:
-        """Geom-Erasing's prompt and loss weights for each of this process's examples."""
+        """The prompt and loss weights for each of this process's examples."""
         recipe, plan = self.recipe, self.plan
         random = Random(derive_seed(recipe.seed, "dropout", step))
         # Guidance needs the model to know the empty caption. The name and cells stay with it.
@@ -46,11 +47,19 @@ class Objective(nn.Module):
         prompts, weights = [], []
         for example, is_dropped in zip(examples, dropout[self.rank_slice], strict=True):
             caption = "" if is_dropped else geom_erasing.training_caption(plan.row(example), recipe)
-            cells = plan.cells(example)
+            cells = self.prompt_cells(step, example)
             prompt = geom_erasing.training_prompt(caption, cells, self.names, recipe, self.prompter)
             prompts.append(prompt)
-            weights.append(geom_erasing.loss_weights(cells, latent_size, recipe))
+            if boxes := plan.filled_boxes(example):
+                sizes = example.view.size, latent_size
+                weights.append(filling.loss_weights(boxes, *sizes, self.visibility, recipe))
+            else:
+                weights.append(geom_erasing.loss_weights(plan.cells(example), latent_size, recipe))
         return prompts, weights
+
+    def prompt_cells(self, step: int, example: Example) -> list[Cells]:
+        """The concepts and cells that the example's prompt names."""
+        return self.plan.cells(example)
 
     def loss(self, model: TrainableModel, inputs: StepInputs) -> Tensor:
         """The scalar to minimise, for one micro-batch."""
