@@ -1,7 +1,8 @@
-"""Detectors made worse on purpose, to measure how exact boxes need to be."""
+"""Detectors made worse on purpose, to measure how exact and complete boxes need to be."""
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator
 
 from icd_pipeline.core.geometry import Box, Size
-from icd_pipeline.core.images import size_of
+from icd_pipeline.core.images import decode, size_of
+from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.detectors import Detector, parse_detector
 from icd_pipeline.records import Finding, Pixels, checksum
 
@@ -54,3 +56,29 @@ class WholeImage(LooseBoxes):
 
     def _moved(self, box: Box, size: Size, rng: Random) -> Box:
         return 0, 0, *size
+
+
+class Forgetful(Detector):
+    """Finds the marks injected into a dataset, but overlooks a share of its images altogether."""
+
+    name: str = "small_models.boxes:Forgetful"
+    dataset: Path
+    missed: float
+
+    def concepts(self) -> list[str]:
+        return Dataset(self.dataset).manifest.concepts
+
+    def detect(self, images: Sequence[Pixels], floor: float) -> list[list[Finding]]:
+        keys = [checksum(image.tobytes()) for image in images]
+        return [self._truth[key] if Random(key).random() >= self.missed else [] for key in keys]
+
+    @cached_property
+    def _truth(self) -> dict[str, list[Finding]]:
+        dataset = Dataset(self.dataset)
+        rows = list(dataset.rows())
+        return {
+            checksum(decode(encoded)[0].tobytes()): [
+                Finding(mark["concept"], 1, tuple(mark["box"])) for mark in row["injected"]
+            ]
+            for row, encoded in zip(rows, dataset.images(rows), strict=True)
+        }

@@ -118,9 +118,9 @@ def test_methods_that_train_alike_share_a_model(run, tmp_path, tmp_path_factory)
     typical = {"generate.negative_cells": "typical"}
     other = tmp_path / "other"
     shutil.copytree(tiny_models.checkpoint(tmp_path_factory, "sd2"), other)
-    rows = ["base", "negative-prompt", "geom-erasing", "all-steps", "model-removal"]
-    rows += [{"name": "typical", "method": "geom-erasing", "set": typical}]
-    rows += [{"name": "negative-embedding", "after": "geom-erasing"}]
+    rows = ["base", "negative-prompt", "paper", "all-steps", "model-removal"]
+    rows += [{"name": "typical", "method": "paper", "set": typical}]
+    rows += [{"name": "negative-embedding", "after": "paper"}]
     result = run([*rows, {"name": "a folder", "model": str(other)}])
     assert result.ok and len(list((tmp_path / "out" / "models").glob("*/icd.json"))) == 2
     first = {row.name: (row.results[0].images / "000000.png").read_bytes() for row in result.rows}
@@ -165,7 +165,10 @@ def test_the_method_flag_keeps_what_a_row_starts_from():
 
 
 PAPER = [name for name in bundled_recipes() if name.startswith("paper")]
-SMALL = [SMALL_MODELS / f"small-{name}.yaml" for name in ("methods", "photos", "scenes", "sweeps")]
+SMALL = [
+    SMALL_MODELS / f"small-{name}.yaml"
+    for name in ("methods", "photos", "scenes", "sweeps", "subjects")
+]
 
 
 @pytest.mark.parametrize("name", PAPER + SMALL)
