@@ -22,6 +22,7 @@ _NAME_THEN_CAPTION = re.compile(
     re.IGNORECASE,
 )
 _STEM_THEN_CAPTION = re.compile(r"([^\t]+?)(?:#\d+)?(\t)(.*)")
+_TITLE_LINES = 10
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -141,13 +142,24 @@ def line_rows(path: Path, encoding: str | None, stems: bool) -> Iterator[TableRo
             if not (line := line.strip()):
                 continue
             found = _NAME_THEN_CAPTION.fullmatch(line)
-            if stems and not found:
+            if stems and not found and (started or number == 1):
                 found = _STEM_THEN_CAPTION.fullmatch(line)
-            if not found:
-                fault = f"{path.name}, line {number}, does not start with an image's name"
-                raise BadFile(fault) if started else NoRows(fault)
-            started = True
-            name, separator, caption = found.groups()
-            if separator.strip() in (",", ";") and (quoted := _QUOTED.fullmatch(caption)):
-                caption = quoted[1].replace('""', '"')
-            yield {"file_name": name, "caption": caption}
+            if found and (started or number == 1 or found[2].strip(" ")):
+                started = True
+                yield {"file_name": found[1], "caption": _caption_in(found)}
+            elif started:
+                raise BadFile(f"{path.name}, line {number}, does not start with an image's name")
+            elif number > _TITLE_LINES:
+                break
+    if not started:
+        raise NoRows(f"no line of {path.name} starts with an image's name")
+
+
+def _caption_in(line: re.Match[str]) -> str:
+    _, separator, caption = line.groups()
+    may_be_quoted = separator.strip() in (",", ";") or line[0].startswith('"')
+    if "\t" in separator:  # other cells hold numbers or remarks
+        cells = caption.split("\t")
+        caption = next((cell for cell in cells if any(map(str.isalpha, cell))), cells[0])
+    quoted = may_be_quoted and _QUOTED.fullmatch(caption)
+    return quoted[1].replace('""', '"') if quoted else caption

@@ -55,11 +55,11 @@ class Described:
         """`tables` are known to describe the images. Of the `doubtful` files, which go with no one
         image, the rows tell. Unless the catalog is `whole`, a file may only seem to be alone."""
         doubtful = sorted(filter(self._may_hold_captions, doubtful), key=_plainest_first)
-        uncaptioned = None
+        uncaptioned, may_explain = None, bool(doubtful or self.passed_over)
         for entry in chain(
             *map(self._known, tables), self._found(doubtful), self._rest(doubtful, whole)
         ):
-            if uncaptioned is None and entry.image and self._lacks_caption(entry):
+            if may_explain and not uncaptioned and entry.image and self._lacks_caption(entry):
                 uncaptioned = entry.key
             yield entry
         if uncaptioned and self.passed_over:
@@ -131,9 +131,11 @@ class Described:
             pass
         except IcdError as error:
             fault = error
-        if self._describes_images(file.name, head):
-            return True  # and if it has a fault, reading it will name that
-        if fault and _is_likely(file.name):
+        describes = self._describes_images(file.name, head)
+        # Reading it will name its fault; but someone's notes on two photos must not stop a run.
+        if describes and (not fault or _is_likely(file.name)):
+            return True
+        if fault and (describes or _is_likely(file.name)):
             log.warning("%s was passed over: %s", self._shown(file.name), fault)
         # Any other text file is a caption that has lost its image, and is counted as that.
         if _is_likely(file.name) or split_suffix(file.name)[1] not in CAPTION_SUFFIXES:

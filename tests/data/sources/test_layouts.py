@@ -112,6 +112,7 @@ CAPTION_FILES = {
     "Flickr8k.token.txt": "a.jpg#0\ta kite\r\nb.jpg#0\ta boat\r\n",
     "results.csv": "image_name| comment_number| comment\na.jpg| 0| a kite\nb.jpg| 0| a boat\n",
     "list.txt": "photos/a.jpg a kite\nphotos/b.jpg a boat\n",
+    "titled.txt": 'My photos\n\n"a.jpg"\t0\t"a kite"\n"b.jpg"\t0\t"a boat"\n',
     "bare.tsv": "a.jpg\ta kite\nb.jpg\ta boat\n",
     "ids.csv": "id,caption\na,a kite\nb,a boat\n",
 }
