@@ -35,7 +35,7 @@ KINDS = ("built", "tar", "zip", "tar.gz", "parquet", "hf")
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rows", type=int, nargs="+", default=[2000, 20000])
 parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
-parser.add_argument("--used", type=int, default=240, help="how many images training takes")
+parser.add_argument("--used", type=int, default=60, help="how many images training takes")
 options = parser.parse_args()
 fetched: Counter[str] = Counter()  # bytes sent, for the source's images and for the labels
 

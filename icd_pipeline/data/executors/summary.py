@@ -1,9 +1,12 @@
 """What `build`, `annotate` and `caption` report at the end."""
 
-from pydantic import BaseModel
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator
 
 from icd_pipeline.data.shards.counts import Counts, percent
 from icd_pipeline.data.shards.set_aside import SET_ASIDE
+from icd_pipeline.data.sources.entries import printable
 
 IMAGE_NOTES = ("cropped", "enlarged", "converted")
 
@@ -32,7 +35,7 @@ class Changes(BaseModel):
 
 
 class DatasetSummary(Counts):
-    out: str
+    out: Annotated[str, BeforeValidator(printable)]
     complete: bool  # False while other ranks are still at work
     shards_made: int
     shards_kept: int  # finished by an earlier run

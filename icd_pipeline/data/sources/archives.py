@@ -48,10 +48,11 @@ def archive_entries(
         lost = BadSample("missing_file", f"{archive} does not hold {printable(name)}")
         return finder.entry(path) or Entry(archive, name, problem=lost)
 
-    lone = {file.name: file for file in catalog.lone_files()}
-    tables = [name for name in lone if name.lower().endswith(rows.SUFFIXES)]
-    metadata = list(filter(rows.is_metadata, tables))
-    shadowed = set(tables) - set(rows.apart_from(metadata, tables))
-    doubtful = [file for name, file in lone.items() if name not in shadowed]
-    described = Described(catalog, settings, as_file, locate, sorted(shadowed - set(metadata)))
-    return described.entries([lone[name] for name in metadata], doubtful, whole)
+    lone = catalog.lone_files()
+    tables = [file for file in lone if file.name.lower().endswith(rows.SUFFIXES)]
+    metadata = [table for table in tables if rows.is_metadata(table.name)]
+    names, known = {table.name for table in tables}, [table.name for table in metadata]
+    shadowed = names - set(rows.apart_from(known, names))
+    doubtful = [file for file in lone if file.name not in shadowed]
+    described = Described(catalog, settings, as_file, locate, sorted(shadowed - set(known)))
+    return described.entries(metadata, doubtful, whole)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from icd_pipeline.data.sources.catalog import Catalog
-from icd_pipeline.data.sources.masks import in_image_folder, mask_folder, owner_stem
+from icd_pipeline.data.sources.masks import is_image_folder, mask_folder, may_be_class, owner_stem
 from icd_pipeline.data.sources.members import Member, split_suffix
 
 
@@ -41,13 +41,22 @@ def _owners_elsewhere(catalog: Catalog, image: Member) -> list[Member]:
 def _goes_with(catalog: Catalog, image: Member, owners: list[Member]) -> bool:
     if not owners or catalog.has_caption_file(image):
         return False
-    # Class folders number their JPEGs alike, so hats/1.jpg does not make masks/1.jpg a mask.
-    return _is_lossless(image) or any(
-        catalog.has_caption_file(owner)
-        or catalog.claimant(owner.name)
-        or (in_image_folder(owner.name) and not in_image_folder(image.name))
+    # Class folders number their files alike, so hats/1.jpg does not make masks/1.jpg a mask.
+    if _is_lossless(image) and not may_be_class(mask_folder(image.name) or ""):
+        return True
+    return any(
+        catalog.has_caption_file(owner) or catalog.claimant(owner.name) or _is_main(owner, image)
         for owner in owners
     )
+
+
+def _is_main(owner: Member, image: Member) -> bool:
+    """Whether, seen from the image, its owner lies where a dataset keeps its samples."""
+    if not (folder := mask_folder(image.name)):
+        return False
+    beside = posixpath.join(posixpath.dirname(folder), "")
+    first, slash, _ = owner.name.removeprefix(beside).partition("/")
+    return owner.name.startswith(beside) and (not slash or is_image_folder(first))
 
 
 def _is_lossless(image: Member) -> bool:

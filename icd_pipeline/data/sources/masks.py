@@ -16,7 +16,8 @@ _FOLDER = re.compile(
     r"([-_ ]?(images?|imgs?|maps?|data|dir|class|object|held_out|train|val|test))?[-_]?\d*",
     re.IGNORECASE,
 )
-_IMAGE_FOLDER = re.compile(r"(^|/)(images?|imgs?|photos|targets?|train|val|test)[^/]*/", re.I)
+_IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|targets?|train|val|test", re.IGNORECASE)
+_ALSO_CLASSES = re.compile(r"(^|/)(normal|control|pose|edge|alpha|label|scribble|lineart)s?$", re.I)
 # For a first, quick look at many names: no other image can be a mask.
 MAY_BE_MASK = re.compile(
     "mask|cond|control|depth|canny|edge|hed|normal|alpha|matte|trimap|seg|pose|lineart|scribble"
@@ -45,6 +46,11 @@ def is_mask_column(column: str) -> bool:
     return bool(re.search(rf"(^|[\W_])({_ROLES})s?($|[\W_])", column, re.IGNORECASE))
 
 
-def in_image_folder(name: str) -> bool:
-    """Whether it lies in `images/`, `train/` or the like, and not in one class among many."""
-    return bool(_IMAGE_FOLDER.search(name))
+def may_be_class(folder: str) -> bool:
+    """Whether a folder of this name, such as `normal`, as often holds one class of samples."""
+    return bool(_ALSO_CLASSES.search(folder))
+
+
+def is_image_folder(folder: str) -> bool:
+    """Whether it is `images`, `train2017` or the like, and not one class among many."""
+    return bool(_IMAGE_FOLDER.match(folder))

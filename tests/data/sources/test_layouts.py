@@ -145,6 +145,11 @@ LAYOUTS = {
         [("", A)],
     ),
     "photos of masks": ({"hats/1.jpg": A, "masks/1.jpg": B}, [("", A), ("", B)]),
+    "a class named normal": (
+        {"train/flawed/1.png": A, "train/normal/1.png": MASK},
+        [("", A), ("", MASK)],
+    ),
+    "masks as JPEGs": ({"train/images/1.jpg": A, "train/masks/1.jpg": B}, [("", A)]),
     "a face mask": ({"face.jpg": A, "face_mask.jpg": B}, [("", A), ("", B)]),
     "a mask with a caption": (
         CAPTIONED | {"masks/a.png": MASK, "masks/a.txt": "Venice"},
