@@ -172,7 +172,8 @@ def train(folder, subject, interrupted=False, **changes):
     dataset, model = marked_scenes(folder, 8, 64), tiny_model(folder, family)
     settings = {"steps": STEPS, "batch_size": 4, "resolution": 32, "checkpoint_every": 2}
     settings |= {"precision": "fp32", "compile": "never", "previews": 1, "cache": False}
-    if trainable:
+    if trainable:  # with location tokens, which the default method has none of
+        settings["method"] = "paper"
         settings |= {"mode": "model"} if trainable == "embeddings" else {"trainable": trainable}
     overrides = {f"train.{name}": value for name, value in (settings | changes).items()}
     overrides |= SMALL | {"generate.steps": 2}

@@ -19,6 +19,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import diffusers
 import numpy as np
 import torch
 from harness import ICD, verdict
@@ -65,6 +66,7 @@ def our_run(dataset, model, out, mode, rates, options):
         "previews": 0,
         "checkpoint_every": options.steps,
         # The example's objective and schedule, so that the curves compare.
+        "method": "paper",
         "contrast": False,
         "reweight": False,
         "caption_dropout": 0,
@@ -138,8 +140,9 @@ def peak_memory(family, mode, card, dataset, model, side, device):
     title = f"{family}, {mode}" + (f", held to {card} GB" if card and device == "cuda" else "")
     try:
         # Two steps save no checkpoint, and SDXL would ask for 62 GB of disk and write 14.
-        with mock.patch.multiple(
-            "icd_pipeline.erasure.training.run", export=mock.DEFAULT, require_room=mock.DEFAULT
+        with (
+            mock.patch("icd_pipeline.erasure.training.export.export"),
+            mock.patch("icd_pipeline.erasure.training.run.require_room"),
         ):
             done = train(dataset, out, model, overrides=settings)
     except IcdError as error:
@@ -174,6 +177,7 @@ def main():
     options.steps = options.steps or (30 if tiny else 100)
     options.batch = options.batch or (4 if tiny else 32)
 
+    diffusers.utils.logging.set_verbosity_error()  # it remarks on every cast of a network
     sys.stdout.reconfigure(line_buffering=True)  # a run that is cut short keeps its figures
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
