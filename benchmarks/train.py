@@ -66,7 +66,6 @@ def our_run(dataset, model, out, mode, rates, options):
         "previews": 0,
         "checkpoint_every": options.steps,
         # The example's objective and schedule, so that the curves compare.
-        "method": "paper",
         "contrast": False,
         "reweight": False,
         "caption_dropout": 0,
