@@ -13,8 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -42,10 +43,10 @@ ACCEPT = """async () => {
 }"""
 
 
-def cpu_seconds() -> float:
+def cpu_seconds(less: Collection[psutil.Process] = ()) -> float:
     """Of the server and the browser together. On a busy machine it says more than the clock."""
     total = 0.0
-    for process in psutil.Process().children(recursive=True):
+    for process in set(psutil.Process().children(recursive=True)).difference(less):
         with suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:4])
     return total
@@ -80,7 +81,8 @@ def measure(page: Page, dataset: Path, out: Path) -> None:
             search(page, "")
 
             page.locator(".frame").first.click()
-            steps = []
+            writers = partial(psutil.Process(server.pid).children, recursive=True)
+            steps, cpu = [], cpu_seconds(less=writers())
             for _ in range(STEPS):
                 time.sleep(PACE)
                 steps.append(page.evaluate(ACCEPT))
@@ -90,6 +92,8 @@ def measure(page: Page, dataset: Path, out: Path) -> None:
                 f"95% within {1000 * slow:.0f} ms, worst {1000 * max(steps):.0f} ms "
                 f"(target {1000 * TARGET_NEXT:.0f}: {verdict(slow <= TARGET_NEXT)})"
             )
+            step_cpu = (cpu_seconds(less=writers()) - cpu) / STEPS
+            print(f"  CPU for each, less the writing of OUT: {1000 * step_cpu:.0f} ms")
             memory = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
             print(f"the server's memory, less mapped files: {int(memory[1]) / 1024:.0f} MiB")
         finally:

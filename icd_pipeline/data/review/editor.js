@@ -71,7 +71,7 @@ class Editor extends Viewer {
       entry.row.addEventListener("focus", () => this.select(entry.mark));
     }
     this.select(this.selected);
-    this.layer.draw();
+    this.layer.drawHit(); // at once, since a drag may begin before the next frame
   }
 
   // What the pointer takes hold of. The viewer draws the box itself.

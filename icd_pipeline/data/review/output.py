@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
+from tqdm import tqdm
 
 from icd_pipeline.core.captions import CaptionSettings
 from icd_pipeline.data.corrections.apply import CaptionSummary, Review, rows_where, write_corrected
@@ -57,6 +58,7 @@ class Writer:
         )
 
     def write_quietly(self, reviews: dict[str, Review]) -> CaptionSummary:
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a kill would leak
         with redirect_stderr(io.StringIO()):  # its progress bars would bury the page's address
             return self.write(reviews, workers=1)
 

@@ -87,7 +87,10 @@ function standingOf(sample) {
   return labelMarks(sample).some(inScope) ? "marked" : "clean";
 }
 
-function showLabels() {
+// The cards wait while the editor covers them, so that the next image shows sooner.
+const showLabels = () => (editor.node.open ? showStanding() : showCards());
+
+function showCards() {
   for (const card of cards) {
     card.update();
     card.showCover();
@@ -100,7 +103,9 @@ function showLabels() {
     byId(id).firstChild.textContent = open === cards.length || !open ? `${verb} page` : `${verb} the other ${open}`;
     byId(id).disabled = !open;
   }
-  if (!editor.node.open) return;
+}
+
+function showStanding() {
   const { sample } = editor;
   const about = form.concept.value ? ` for ${scope()[0].name}` : "";
   standing.dataset.standing = standingOf(sample);
@@ -329,6 +334,7 @@ form.addEventListener("submit", (event) => event.preventDefault());
 byId("cards").addEventListener("pointerdown", () => (touched = true));
 // The browser has by now put the focus back on the card that was opened, maybe many images ago.
 editor.node.addEventListener("close", () => {
+  showLabels();
   if (!editor.node.open && editor.sample === selection.loaded.get(editor.place)) goTo(editor.place);
 });
 
