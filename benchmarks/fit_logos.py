@@ -56,6 +56,13 @@ def write_other_photos(folder: Path, logos: list[Image.Image], rng: Random) -> N
     (folder / "metadata.jsonl").write_text("".join(rows))
 
 
+def share_of_other_logos(detector: Path, folder: Path) -> float:
+    """How many photos with a real logo, none of which the fit was shown, the detector flags."""
+    paths = sorted((DATA / "logos/images").glob("*.png"))[::3]
+    write_other_photos(folder, [Image.open(path).convert("RGBA") for path in paths], Random(2))
+    return score_detector(folder, detectors=[detector]).scores[0].image.recall
+
+
 if __name__ == "__main__":
     workers = int(sys.argv[1]) if sys.argv[1:] else None
     with tempfile.TemporaryDirectory() as scratch:
@@ -65,6 +72,8 @@ if __name__ == "__main__":
         print(fit_detector(DATA / "photos-flickr", out, logos=logos, workers=workers))
         wall, cpu = time.monotonic() - wall, time.process_time() - cpu
         score = score_detector(others, detectors=[out], workers=workers).scores[0]
+        confused = share_of_other_logos(out, Path(scratch, "rivals"))
+    print(f"photos with other logos that are flagged: {confused:.1%}, target under 10%")
     print(f"cell F1 on photos-coco: {score.cell.f1:.3f}, target {TARGET_F1}")
     print(f"false alarms: {score.image.false_alarms:.1%} of {score.image.negatives} clean photos")
     print(f"{wall:.0f} s ({cpu:.0f} s of CPU), target {TARGET_SECONDS} s on 2 cores")

@@ -42,6 +42,10 @@ class Detector(Settings):
         """The most pixels along a side that it makes use of; larger images may be shrunk for it."""
         return 2048
 
+    def least_side(self) -> int:
+        """A large JPEG may be decoded smaller for it, but with no side below this."""
+        return self.longest_side()
+
     def files(self) -> list[Path]:
         """Its weight files, for the fingerprint; IcdError if one is missing."""
         return []

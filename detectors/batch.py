@@ -24,7 +24,7 @@ def detect_batch(
     encoded: Sequence[bytes], detectors: Sequence[Detector], floor: float
 ) -> list[ImageDetections | BadSample]:
     """For each encoded image, all detections of at least `floor`, or why it cannot be read."""
-    batch = _Batch(encoded, max((detector.longest_side() for detector in detectors), default=16))
+    batch = _Batch(encoded, detectors)
     if not detectors:
         batch.decode(range(len(encoded)))
     detections: list[list[Detection]] = [[] for _ in encoded]
@@ -46,8 +46,10 @@ def detect_batch(
 class _Batch:
     """Images stay encoded until a detector needs pixels: one on a GPU may decode them there."""
 
-    def __init__(self, encoded: Sequence[bytes], longest: int) -> None:
-        self._encoded, self._longest = encoded, longest
+    def __init__(self, encoded: Sequence[bytes], detectors: Sequence[Detector]) -> None:
+        self._encoded = encoded
+        self._least = max((detector.least_side() for detector in detectors), default=16)
+        self._longest = max((detector.longest_side() for detector in detectors), default=16)
         self._pixels: dict[int, Pixels] = {}
         sizes = enumerate(map(images.plain_jpeg_size, encoded))
         self.sizes = {index: size for index, size in sizes if size}
@@ -59,7 +61,7 @@ class _Batch:
         wanted = list(indices)
         for index in set(wanted) - self._pixels.keys() - self.faults.keys():
             try:
-                decoded = _decode_within(self._encoded[index], self._longest)
+                decoded = _decode_within(self._encoded[index], self._least, self._longest)
                 self._pixels[index], self.sizes[index] = decoded
             except BadSample as error:
                 self.faults[index] = error
@@ -87,8 +89,8 @@ def _capped(detections: list[Detection]) -> list[Detection]:
     return sorted(detections, key=lambda detection: -detection["confidence"])[:MAX_DETECTIONS]
 
 
-def _decode_within(data: bytes, longest: int) -> tuple[Pixels, Size]:
+def _decode_within(data: bytes, least: int, longest: int) -> tuple[Pixels, Size]:
     """No larger than the detectors can use, which also bounds a batch's memory."""
-    pixels, size = images.decode(data, at_least=longest)
+    pixels, size = images.decode(data, at_least=least)
     scale = longest / max(images.size_of(pixels))
     return images.rescale(pixels, scale) if scale < 0.5 else pixels, size

@@ -13,17 +13,18 @@ from torchvision.io import ImageReadMode, decode_jpeg
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.detectors.common.regions import Heat
 from icd_pipeline.detectors.common.runtime import loading
-from icd_pipeline.detectors.heatmap.model_file import ModelInfo, input_size
+from icd_pipeline.detectors.heatmap.looks import input_sizes
+from icd_pipeline.detectors.heatmap.model_file import ModelInfo
 from icd_pipeline.detectors.heatmap.network import HeatmapNetwork, read_weights
 from icd_pipeline.records import Pixels
 
-MapsAndSize = tuple[Heat, Size]  # of one image
+MapsAndSize = tuple[list[Heat], Size]  # of one image: the maps of each look at it
 _DECODER = threading.Lock()  # held until a batch's maps are back, and so its stream is idle
 
 
 class GpuNetwork:
     def __init__(self, path: Path, info: ModelInfo, device: torch.device) -> None:
-        self.size, self.device = info.size, device
+        self.info, self.device = info, device
         self.network = HeatmapNetwork(info.backbone, len(info.concepts), pretrained=False)
         with loading(path):
             self.network.load_state_dict(read_weights(path, self.network))
@@ -53,18 +54,23 @@ class GpuNetwork:
     @torch.inference_mode()
     def _run(self, images: list[Tensor]) -> list[MapsAndSize]:
         sizes = [(image.shape[2], image.shape[1]) for image in images]
+        looks = [input_sizes(size, self.info) for size in sizes]
         by_size = defaultdict(list)  # padding would make an image's result depend on its batch
-        for index, size in enumerate(sizes):
-            by_size[input_size(size, self.size)].append(index)
+        for index, (whole, *_) in enumerate(looks):
+            by_size[whole].append(index)
+        # A closer look goes alone: it is large enough to keep the device busy.
+        groups = [*by_size.items()]
+        groups += [(size, [index]) for index, inputs in enumerate(looks) for size in inputs[1:]]
         # Every group is queued before the first copy back, which waits for the device.
         queued = [
             self.network(torch.stack([_resized(images[index], size) for index in indices]))
-            for size, indices in by_size.items()
+            for size, indices in groups
         ]
-        maps: dict[int, Heat] = {}
-        for indices, logits in zip(by_size.values(), queued, strict=True):
-            maps.update(zip(indices, logits.contiguous().cpu().numpy(), strict=True))
-        return [(maps[index], size) for index, size in enumerate(sizes)]
+        maps: list[list[Heat]] = [[] for _ in images]
+        for (_, indices), logits in zip(groups, queued, strict=True):
+            for index, heat in zip(indices, logits.contiguous().cpu().numpy(), strict=True):
+                maps[index].append(heat)
+        return list(zip(maps, sizes, strict=True))
 
 
 def _resized(image: Tensor, size: Size) -> Tensor:

@@ -4,10 +4,12 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import cv2
+import numpy as np
 from pydantic import BaseModel, Field
 
-from icd_pipeline.core.geometry import Size
-from icd_pipeline.core.images import resize, size_of
+from icd_pipeline.core.geometry import Box, Size
+from icd_pipeline.core.images import resize
 from icd_pipeline.core.settings import Concept
 from icd_pipeline.detectors.common.regions import Heat
 from icd_pipeline.detectors.common.runtime import loading, open_session
@@ -16,24 +18,31 @@ from icd_pipeline.records import Pixels
 
 METADATA_KEY = "icd_pipeline"
 BACKBONE_NAME = r"^[\w.-]+$"
+FLOAT_PREFIX = "float/"  # of the weights that a file of 8-bit integers keeps for torch
 STRIDE = 4  # input pixels to one of the heat map
 MULTIPLE = 32  # of the input's sides
 MAX_ZOOM = 2.0
 MAX_LENGTH = 8  # of the input's longer side, in `size`s: a bound on what a thin strip costs
 
 
+Closer = Annotated[int, Field(ge=0, le=4096)]
+
+
 class Calibration(BaseModel, frozen=True):
-    """Both are logits of the heat map."""
+    """`outline` and `threshold` are logits of the heat map."""
 
     outline: float = 0  # where a box's edge lies
     threshold: float = 0  # the peak that has a confidence of 0.5
+    tiled: bool = False  # whether blobs all over an image are one mark, as large as the image
+    place: Box | None = None  # where the mark usually is, in shares of the image's sides
 
 
 class ModelInfo(BaseModel, frozen=True):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     # A name in timm's own list: with a prefix, a file could have us fetch from any hub repository.
     backbone: Annotated[str, Field(pattern=BACKBONE_NAME)]
     size: Annotated[int, Field(ge=MULTIPLE, le=4096)]
+    closer: Closer = 0  # the size of a second look at images at least that large; 0 for none
     concepts: dict[Concept, Calibration]  # in the order of the heat maps
 
 
@@ -46,9 +55,11 @@ def read_info(path: Path) -> ModelInfo:
         return ModelInfo.model_validate_json(metadata[METADATA_KEY])
 
 
-def heat_maps(session: Any, image: Pixels, size: int) -> Heat:
-    """Concepts × rows × columns of logits, which span the whole image."""
-    pixels = resize(image, input_size(size_of(image), size))
+def heat_maps(session: Any, image: Pixels, size: Size) -> Heat:
+    """Concepts × rows × columns of logits, which span the whole image, seen at that size."""
+    pixels: np.ndarray = resize(image, size)
+    if session.get_inputs()[0].shape[3] == 4:  # as a network of 8-bit integers has
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA)
     return session.run(None, {"pixels": pixels[None]})[0][0]
 
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from icd_pipeline.detectors.common.runtime import loading
+from icd_pipeline.detectors.heatmap.model_file import FLOAT_PREFIX
 from icd_pipeline.errors import IcdError
 
 WIDTH = 48
@@ -47,7 +48,8 @@ class HeatmapNetwork(nn.Module):
 def read_weights(path: Path, network: HeatmapNetwork) -> dict[str, Tensor]:
     """A fitted detector's file holds each parameter under its name in torch."""
     stored = onnx.load_model_from_string(path.read_bytes()).graph.initializer
-    arrays = {tensor.name: tensor for tensor in stored}
+    # The float weights come last, and so take the place of any others of their name.
+    arrays = {tensor.name.removeprefix(FLOAT_PREFIX): tensor for tensor in stored}
     return {
         name: torch.tensor(onnx.numpy_helper.to_array(arrays[name]))
         for name in network.state_dict()

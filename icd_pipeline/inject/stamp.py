@@ -43,12 +43,7 @@ class StampInjector(Injector):
 
     @cached_property
     def _stamps(self) -> list[Path]:
-        if not self.folder.is_dir():
-            fault = "is not a folder" if self.folder.exists() else "does not exist"
-            raise IcdError(f"the stamp folder {self.folder} {fault}")
-        if not (stamps := _listing(self.folder, (".png",))):
-            raise IcdError(f"the stamp folder {self.folder} holds no PNG file")
-        return stamps
+        return list_stamps(self.folder)
 
     def draw(self, image: Pixels, rng: Random, taken: Sequence[PixelBox]) -> list[PixelBox]:
         width, height = size_of(image)
@@ -56,7 +51,7 @@ class StampInjector(Injector):
             path, degrees = rng.choice(self._stamps), rng.uniform(*self.rotation)
             side = max(rng.uniform(*self.size) * min(width, height), SMALLEST)
             next_power_of_two = 2 ** int(side).bit_length()
-            stamp = _reduced(path, path.stat().st_mtime_ns, next_power_of_two)
+            stamp = read_stamp(path, next_power_of_two)
             across, down = rotated_size(size_of(stamp), degrees)
             scale = min(side / max(size_of(stamp)), width / across, height / down)
             if round(scale * max(size_of(stamp))) < SMALLEST:
@@ -67,6 +62,21 @@ class StampInjector(Injector):
             if box := overlay.paint(image, at, must_show=0.05):
                 return [box]
         return []
+
+
+def list_stamps(folder: Path) -> list[Path]:
+    """The PNG files in and below the folder; IcdError if there is none."""
+    if not folder.is_dir():
+        fault = "is not a folder" if folder.exists() else "does not exist"
+        raise IcdError(f"the stamp folder {folder} {fault}")
+    if not (stamps := _listing(folder, (".png",))):
+        raise IcdError(f"the stamp folder {folder} holds no PNG file")
+    return stamps
+
+
+def read_stamp(path: Path, longest: int) -> np.ndarray:
+    """Trimmed, premultiplied RGBA with no side over `longest`. It is shared: do not change it."""
+    return _reduced(path, path.stat().st_mtime_ns, longest)
 
 
 def _listing(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -80,7 +90,7 @@ def _listing(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     ]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
 def _reduced(path: Path, modified: int, longest: int) -> np.ndarray:
     """A large logo is decoded and shrunk once, and again only if its file changes."""
     return shrink_to(_read(path), longest)

@@ -20,20 +20,20 @@ from icd_pipeline.detector_training.fit.calibration import calibrate
 from icd_pipeline.detector_training.fit.examples import (
     SURE,
     TAUGHT,
+    UNCHECKED,
     UNKNOWN,
     Example,
     as_boxes,
     read_examples,
 )
-from icd_pipeline.detector_training.fit.hard_negatives import find_hard_negatives
 from icd_pipeline.detector_training.fit.held_out import Case, predict
 from icd_pipeline.detector_training.fit.loop import heatmap_loss
+from icd_pipeline.detector_training.fit.search import find_hard_negatives
 from icd_pipeline.detector_training.fit.settings import FitSettings, FitSource
 from icd_pipeline.detector_training.fit.weights import starting_network, to_onnx
 from icd_pipeline.detector_training.score.labelled import Label
 from icd_pipeline.detectors import parse_detector
 from icd_pipeline.detectors.common.runtime import open_session
-from icd_pipeline.detectors.heatmap import detector as heatmap
 from icd_pipeline.detectors.heatmap.model_file import heat_maps
 from icd_pipeline.detectors.heatmap.network import HeatmapNetwork, read_weights
 from icd_pipeline.errors import IcdError
@@ -95,7 +95,10 @@ def test_logos_and_photos_give_a_detector_that_a_recipe_can_name(photos, logos, 
     assert main([*map(str, words), "--workers=1", "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert summary["images"] == {"train": 24, "calibrate": 4, "score": 4}
-    assert summary["scores"][-1]["cell"]["f1"] > 0.8
+    injected, others = summary["scores"][-2:]
+    assert injected["cell"]["f1"] > 0.8
+    assert others["images_from"] == "other marks"
+    assert others["image"]["false_alarms"] < 0.1
     card = (tmp_path / "acme.md").read_text()
     assert "injected marks" in card
     assert str(logos.parent) not in card
@@ -154,7 +157,7 @@ def test_corrected_boxes_teach_and_unreviewed_detections_do_not(tmp_path):
     caption(tmp_path / "notes", tmp_path / "fixed", labels=tmp_path / "labels.json", workers=1)
     examples = read_examples(FitSource(path=str(tmp_path / "fixed")), ["qr"], load_recipe())
     assert [example.boxes["qr"].tolist() for example in examples] == [[[10, 20, 60, 80]], [], []]
-    assert [example.trust["qr"] for example in examples] == [SURE, UNKNOWN, SURE]
+    assert [example.trust["qr"] for example in examples] == [SURE, UNKNOWN, UNCHECKED]
     summary = fit_detector(tmp_path / "fixed", tmp_path / "a.onnx", **options)
     assert parse_detector(str(summary.detector)).concepts() == ["qr"]
 
@@ -271,8 +274,10 @@ def test_going_on_from_a_detector_keeps_what_it_knows(tmp_path):
     network, _ = starting_network(FitSettings(), ["new", "text"])
     (tmp_path / "a.onnx").write_bytes(to_onnx(network))
     image = np.array(draw_scene(Random(0), 96)[0].resize((160, 96)))
+    whole, _ = starting_network(FitSettings(), ["qr", "watermark", "text"])
     ours, theirs = (
-        heat_maps(open_session(path), image, 128) for path in (tmp_path / "a.onnx", heatmap.BUNDLED)
+        heat_maps(open_session(model), image, (160, 96))
+        for model in (tmp_path / "a.onnx", to_onnx(whole))
     )
     np.testing.assert_allclose(ours[1], theirs[2], atol=1e-3)
     torch.testing.assert_close(
@@ -281,7 +286,10 @@ def test_going_on_from_a_detector_keeps_what_it_knows(tmp_path):
 
 
 def test_the_bundled_recipe_trains_on_no_scoring_image():
-    assert {source.score_every for source in load_recipe("bundled-detector").fit.sources} == {4}
+    web, *others = load_recipe("bundled-detector").fit.sources
+    assert {source.score_every for source in others} == {4}
+    parts = json.loads(web.parts.read_text())
+    assert not {*parts["score"]} & {*parts["calibrate"], *json.loads(web.boxes.read_text())}
 
 
 def test_only_unlabelled_finds_are_hard_negatives():

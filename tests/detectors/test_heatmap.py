@@ -82,7 +82,7 @@ def test_is_small_and_needs_no_torch_on_a_cpu(monkeypatch):
     ("change", "message"),
     [
         (None, "not one that `icd fit-detector` wrote"),
-        ({"version": 2}, "a later version"),
+        ({"version": 3}, "a later version"),
         ({"backbone": "hf-hub:someone/something"}, "backbone"),
     ],
 )

@@ -11,10 +11,19 @@ import simplejpeg
 from numpy.typing import NDArray
 
 from icd_pipeline.core.images import encode_jpeg, resize, size_of
-from icd_pipeline.detector_training.fit.examples import SURE, Boxes, Example, HardNegative, as_boxes
+from icd_pipeline.detector_training.fit.cutouts import CutoutInjector
+from icd_pipeline.detector_training.fit.examples import (
+    OTHER,
+    SURE,
+    Boxes,
+    Example,
+    HardNegative,
+    as_boxes,
+)
 from icd_pipeline.detector_training.fit.settings import FitSettings
 from icd_pipeline.detectors.heatmap.model_file import MULTIPLE, STRIDE, zoom
 from icd_pipeline.inject import Injector
+from icd_pipeline.inject.stamp import StampInjector
 from icd_pipeline.records import Pixels, derive_seed
 
 Maps = NDArray[np.float32]
@@ -22,6 +31,7 @@ WINDOW = 256
 OVERLAP = 0.03  # the weight of saying that one concept's mark is not another's too, as it may be
 HARD_SHARE = 0.2  # of the windows show a hard negative, once there are HARD_ENOUGH of those
 HARD_ENOUGH = 200
+SCARCE_SHARE = 0.2  # of the windows show a marked image, where there are few
 MAX_SHARE = 0.9  # an injector that marks every image would leave no clean ones to learn from
 
 
@@ -34,6 +44,17 @@ class WindowBatches:
     settings: FitSettings
     seed: int
     hard_negatives: Sequence[HardNegative] = ()
+
+    def __post_init__(self) -> None:
+        self._marked = [
+            example for source in self.sources for example in source if example.is_marked()
+        ]
+        self._is_scarce = any(
+            isinstance(drawn, CutoutInjector) for drawn in self.injectors.values()
+        )
+        # One owner's mark is never mirrored, and its colours help to tell it from others.
+        has_logos = any(isinstance(drawn, StampInjector) for drawn in self.injectors.values())
+        self._variety = 0 if has_logos or self._is_scarce else 1
 
     def __getitem__(self, step: int) -> list[np.ndarray]:
         """Pixels, and for each concept the share of each map pixel under a box, and its weight."""
@@ -56,7 +77,8 @@ class WindowBatches:
             [negative] = rng.choices(self.hard_negatives, odds)
             return negative.example, negative.box
         [source] = rng.choices(self.sources, [source.weight for source in self.settings.sources])
-        example = rng.choice(source)
+        is_picked = self._is_scarce and rng.random() < SCARCE_SHARE
+        example = rng.choice(self._marked if is_picked else source)
         damping = 0.3 if example.is_marked() else 1
         injectors = {
             concept: injector
@@ -65,7 +87,8 @@ class WindowBatches:
         }
         if injectors:
             bare, example = example.pixels, example.with_marks(injectors, rng)
-            if rng.random() < 0.3:  # injectors see to it that a mark shows; the web does not
+            # Injectors see to it that a mark shows; the web does not.
+            if not self._is_scarce and rng.random() < 0.3:
                 strength = rng.uniform(0.45, 1)
                 cv2.addWeighted(example.pixels, strength, bare, 1 - strength, 0, example.pixels)
         return example, _focus(example, rng)
@@ -74,16 +97,21 @@ class WindowBatches:
         self, example: Example, focus: Sequence[float], side: int, rng: Random
     ) -> tuple[Pixels, Maps, Maps]:
         scale = zoom(size_of(example.pixels), self.settings.size)
-        matrix = _choose_view(example.pixels, focus, scale, side, rng)
-        pixels = _render(example.pixels, matrix, side, rng)
+        matrix = _choose_view(example.pixels, focus, scale, side, self._variety, rng)
+        pixels = _render(example.pixels, matrix, side, self._variety, rng)
 
         real = np.stack([_cover(boxes, matrix, side) for boxes in example.boxes.values()])
         injected = map(example.injected.get, example.boxes)
         drawn = np.stack([_cover(boxes, matrix, side) for boxes in injected])
         weights = np.stack([np.full_like(real[0], trust) for trust in example.trust.values()])
+        for index, concept in enumerate(example.boxes):
+            if concept in example.unboxed:  # a guess says nothing of the rest of the image
+                weights[index] *= real[index] > 0.5
+            weights[index] *= 1 - _cover(example.blind.get(concept), matrix, side)
         targets = np.maximum(real, drawn)
         weights = np.where((drawn.max(0) > 0) & (targets == 0), weights * OVERLAP, weights)
-        return pixels, targets, np.where(drawn > 0, np.float32(SURE), weights)
+        other = _cover(example.injected.get(OTHER), matrix, side)
+        return pixels, targets, np.where((drawn > 0) | (other > 0), np.float32(SURE), weights)
 
 
 def _focus(example: Example, rng: Random) -> list[float]:
@@ -97,7 +125,7 @@ def _focus(example: Example, rng: Random) -> list[float]:
 
 
 def _choose_view(
-    pixels: Pixels, focus: Sequence[float], scale: float, side: int, rng: Random
+    pixels: Pixels, focus: Sequence[float], scale: float, side: int, variety: int, rng: Random
 ) -> NDArray[np.float64]:
     """The affine map from the image to a window, turned, mirrored and scaled at random."""
     if scale > 1 and rng.random() < 0.3:  # a small image also stands in for large, sharp ones
@@ -112,13 +140,16 @@ def _choose_view(
     centre = centre.clip(np.minimum(half, size - half), np.maximum(half, size - half))
 
     angle = math.radians(rng.uniform(-7, 7) if rng.random() < 0.25 else 0)
-    angle += math.pi / 2 * (rng.randrange(4) if rng.random() < 0.12 else 0)
+    angle += math.pi / 2 * (rng.randrange(4) if rng.random() < 0.12 * variety else 0)
     cos, sin = math.cos(angle), math.sin(angle)
-    linear = np.array([[cos, -sin], [sin, cos]]) * scales * [-1 if rng.random() < 0.25 else 1, 1]
+    mirror = -1 if rng.random() < 0.25 * variety else 1
+    linear = np.array([[cos, -sin], [sin, cos]]) * scales * [mirror, 1]
     return np.column_stack([linear, side / 2 - linear @ centre])
 
 
-def _render(pixels: Pixels, matrix: NDArray[np.float64], side: int, rng: Random) -> Pixels:
+def _render(
+    pixels: Pixels, matrix: NDArray[np.float64], side: int, variety: int, rng: Random
+) -> Pixels:
     """The window, as if it had been saved at a lower resolution and then enlarged."""
     scale = math.sqrt(abs(np.linalg.det(matrix[:, :2])))
     shrink = max(1, scale * rng.uniform(0.7, 1.05))
@@ -130,18 +161,18 @@ def _render(pixels: Pixels, matrix: NDArray[np.float64], side: int, rng: Random)
     border = [rng.choice([0, 255, rng.randrange(256)])] * 3
     window: np.ndarray = cv2.warpAffine(pixels, matrix, (stored, stored), borderValue=border)
     if rng.random() < 0.65:
-        window = _recolour(window, rng)
+        window = _recolour(window, variety, rng)
     if rng.random() < 0.8:
         window = simplejpeg.decode_jpeg(encode_jpeg(window, round(rng.triangular(45, 98, 90))))
     return resize(window, (side, side))
 
 
-def _recolour(window: np.ndarray, rng: Random) -> np.ndarray:
+def _recolour(window: np.ndarray, variety: int, rng: Random) -> np.ndarray:
     curve = np.linspace(0, 1, 256)[:, None] ** math.exp(rng.gauss(0, 0.22))
     gains = [rng.gauss(1, 0.04) for _ in range(3)]
     curve = (curve * rng.triangular(0.55, 1.25, 1) + rng.gauss(0, 0.04)) * gains
     window = cv2.LUT(window, (curve.clip(0, 1) * 255).round().astype(np.uint8)[None])
-    if rng.random() < 0.15:  # so that a mark is not known by its colours alone
+    if rng.random() < 0.15 * variety:  # so that a mark is not known by its colours alone
         window = cv2.transform(window, np.eye(3)[rng.choices(range(3), k=3)])
     return window
 

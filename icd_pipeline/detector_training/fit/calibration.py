@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from icd_pipeline.core.geometry import Grid
+from icd_pipeline.core.geometry import Box, Grid
 from icd_pipeline.detector_training.fit.held_out import Groups, predict
+from icd_pipeline.detector_training.score.predictions import Level
 from icd_pipeline.detectors.heatmap.boxes import SLOPE
+from icd_pipeline.detectors.heatmap.looks import doubted_elsewhere
 from icd_pipeline.detectors.heatmap.model_file import Calibration
 
 OUTLINES = (-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
@@ -17,11 +19,15 @@ PULL = 0.0005
 MARGIN = 0.05
 
 
-def calibrate(groups: Groups, concept: str, false_alarms: float, grid: Grid) -> Calibration:
+def calibrate(
+    groups: Groups, concept: str, false_alarms: float, grid: Grid, place: Box | None = None
+) -> Calibration:
     """The best mean cell F1 over the groups that flags at most that share of the clean images."""
     marked = [cases for cases in groups.values() if any(case.label.present for case in cases)]
     clean = [case for cases in groups.values() for case in cases if not case.label.present]
-    peaks = sorted((float(case.logits.max()) for case in clean), reverse=True)
+    peaks = sorted(
+        (float(doubted_elsewhere(case.logits, place).max()) for case in clean), reverse=True
+    )
     allowed = int(false_alarms * len(peaks))
     lowest = peaks[allowed] + MARGIN if allowed < len(peaks) else -np.inf
     thresholds = np.maximum(THRESHOLDS, lowest)
@@ -29,11 +35,17 @@ def calibrate(groups: Groups, concept: str, false_alarms: float, grid: Grid) -> 
     for outline in OUTLINES:
         merit = -PULL * (thresholds**2 + outline**2)
         for cases in marked:
-            predictions = predict(cases, concept, Calibration(outline=outline), grid)
-            merit = merit + _soft_f1(*predictions.cases("cell"), thresholds) / len(marked)
+            predictions = predict(cases, concept, Calibration(outline=outline, place=place), grid)
+            level: Level = "cell" if any(case.label.boxes for case in cases) else "image"
+            merit = merit + _soft_f1(*predictions.cases(level), thresholds) / len(marked)
         choices.append((merit.max(), outline, thresholds[merit.argmax()]))
     _, outline, threshold = max(choices)
-    return Calibration(outline=outline, threshold=round(float(threshold), 3))
+    return Calibration(
+        outline=outline,
+        threshold=round(float(threshold), 3),
+        tiled=concept == "watermark",
+        place=place,
+    )
 
 
 def _soft_f1(scores: np.ndarray, truth: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
 from typing import Literal, NamedTuple
@@ -14,8 +13,8 @@ from pydantic import TypeAdapter
 
 from icd_pipeline.core.geometry import Box, pixel_box, scaled_size
 from icd_pipeline.core.images import decode, resize, size_of
-from icd_pipeline.detector_training.fit.settings import FitSource
-from icd_pipeline.detector_training.score.labelled import Label, read_labelled
+from icd_pipeline.detector_training.fit.settings import FitSettings, FitSource
+from icd_pipeline.detector_training.score.labelled import Label, read_labelled, reviewed_concepts
 from icd_pipeline.detectors import Detector
 from icd_pipeline.detectors.common.runtime import loading
 from icd_pipeline.detectors.heatmap.model_file import zoom
@@ -32,7 +31,9 @@ Boxes = NDArray[np.float32]  # count × 4
 Role = Literal["train", "calibrate", "score"]
 
 # How far an image's labels for a concept are believed: their weight in the loss.
-SURE, TAUGHT, UNSURE, UNKNOWN = 1.0, 0.4, 0.1, 0.0
+SURE, GUESSED, TAUGHT, UNCHECKED, UNSURE, UNKNOWN = 1.0, 0.7, 0.4, 0.3, 0.1, 0.0
+OTHER = "other marks!"  # no concept can have this name
+SCARCE = 16  # marked images in a source, below which none can be spared from training
 
 
 @dataclass
@@ -42,20 +43,30 @@ class Example:
     boxes: dict[str, Boxes]
     trust: dict[str, float]  # UNKNOWN: the concept may well be there, but nobody said where
     injected: dict[str, Boxes] = field(default_factory=dict)
+    # Concepts that it is said to hold, with no word of where. Their boxes are the network's guess.
+    unboxed: set[str] = field(default_factory=set)
+    blind: dict[str, Boxes] = field(default_factory=dict)  # places of which nothing is known
 
     def is_marked(self) -> bool:
         """Whether it surely holds a concept of its own."""
-        return any(len(boxes) and self.trust[name] == SURE for name, boxes in self.boxes.items())
+        return any(map(self.is_boxed, self.boxes)) or bool(self.unboxed)
+
+    def is_boxed(self, concept: str) -> bool:
+        """Whether it surely holds the concept, and somebody said where."""
+        return len(self.boxes[concept]) > 0 and self.trust[concept] == SURE
 
     def with_marks(self, injectors: Mapping[str, Injector], rng: Random) -> "Example":
-        """A copy in which each injector has drawn, clear of the labelled boxes."""
+        """A copy in which each injector has drawn, clear of the labelled boxes.
+
+        One that goes by the name OTHER draws marks of no concept.
+        """
         pixels, injected = self.pixels.copy(), {}
         known = [box for boxes in self.boxes.values() for box in boxes.tolist()]
         taken = [inside for box in known if (inside := pixel_box(box, size_of(pixels)))]
         for concept, injector in injectors.items():
             drawn = injector.draw(pixels, rng, taken)
             injected[concept], taken = as_boxes(drawn), taken + drawn
-        return Example(pixels, self.role, self.boxes, self.trust, injected)
+        return replace(self, pixels=pixels, injected=injected)
 
 
 class HardNegative(NamedTuple):
@@ -74,36 +85,51 @@ def read_examples(source: FitSource, concepts: list[str], recipe: Recipe) -> lis
     """The source's readable images, shrunk to the size at which the network sees them."""
     examples, skipped, size = [], 0, recipe.fit.size
     given = _read_boxes(source.boxes) if source.boxes else {}
-    unused = set(given)
+    parts = _read_parts(source.parts) if source.parts else None
+    unused = dict.fromkeys(given, source.boxes) | dict.fromkeys(parts or {}, source.parts)
+    is_default_split = not source.model_fields_set & {"parts", "score_every", "calibrate_every"}
     labelled_concepts = [source.concept] if source.concept else concepts
-    labelled = read_labelled(source.path, labelled_concepts, recipe.source)
-    progress = progress_bar("images", iterable=islice(labelled, source.limit), desc="reading")
+    labelled = read_labelled(source.path, labelled_concepts, recipe.source, limit=source.limit)
+    # A person corrects a detector because it misses marks: their other images hold some too.
+    doubted = reviewed_concepts(source.path)
+    progress = progress_bar("images", iterable=labelled, desc="reading")
     for number, (sample, labels) in enumerate(progress):
         try:
             pixels, full = decode(sample.image if sample.status == SUCCESS else b"", size)
         except BadSample:
             skipped += 1
             continue
-        if source.concept and (name := Path(sample.source_key).stem) in given:
-            boxes = given[name]
-            unused.discard(name)
-            labels[source.concept] = Label(boxes != [], boxes)
+        name = Path(sample.source_key).stem
+        unused.pop(name, None)
+        if source.concept and name in given:
+            labels[source.concept] = Label(bool(given[name]), given[name])
         pixels = resize(pixels, scaled_size(full, min(1, zoom(full, size))))
         scale = np.tile(np.divide(size_of(pixels), full), 2).astype(np.float32)
-        example = Example(pixels, _role(number, source), {}, {})
+        role = _role(number, source) if parts is None else parts.get(name, "train")
+        example = Example(pixels, role, {}, {})
         for concept in concepts:
             boxes = labels[concept].boxes if concept in labels else _unlabelled(sample, concept)
             example.boxes[concept] = as_boxes(boxes or []) * scale
-            if boxes is None:
+            if boxes is None and concept in labels and labels[concept].present:
+                example.trust[concept] = GUESSED
+                example.unboxed.add(concept)
+            elif boxes is None:
                 example.trust[concept] = UNKNOWN
+            elif concept in doubted and concept not in labels and not sample.built:
+                example.trust[concept] = UNCHECKED
             else:
                 example.trust[concept] = UNSURE if concept in source.unsure and not boxes else SURE
         for teacher in recipe.fit.teachers:
             unlabelled = {*teacher.concepts()} & {*concepts} - {*labels}
-            _teach(example, teacher, unlabelled, recipe.fit.thickest_taught)
+            _teach(example, teacher, unlabelled, recipe.fit)
         examples.append(example)
+    for concept in concepts:
+        boxed = [example for example in examples if example.is_boxed(concept)]
+        for example in boxed if len(boxed) < SCARCE and is_default_split else []:
+            example.role = "train"
     if unused:
-        raise IcdError(f"{source.boxes} names {min(unused)}, which was not read from {source.path}")
+        name = min(unused)
+        raise IcdError(f"{unused[name]} names {name}, which was not read from {source.path}")
     if skipped:
         log.warning("%s: skipped %d images that could not be read", source.path, skipped)
     if not any(example.role == "train" for example in examples):
@@ -124,6 +150,12 @@ def _read_boxes(path: Path) -> dict[str, list[Box] | None]:
     return {Path(name).stem: boxes for name, boxes in by_file.items()}
 
 
+def _read_parts(path: Path) -> dict[str, Role]:
+    with loading(path):
+        by_role = TypeAdapter(dict[Role, list[str]]).validate_json(decode_text(path.read_bytes()))
+    return {Path(name).stem: role for role, names in by_role.items() for name in names}
+
+
 def _role(number: int, source: FitSource) -> Role:
     if source.score_every and (number + 1) % source.score_every == 0:
         return "score"
@@ -132,12 +164,12 @@ def _role(number: int, source: FitSource) -> Role:
     return "train"
 
 
-def _teach(example: Example, teacher: Detector, concepts: set[str], thickest: float) -> None:
+def _teach(example: Example, teacher: Detector, concepts: set[str], settings: FitSettings) -> None:
     """A teacher's word is good enough to learn from, and never to calibrate or score by."""
     is_asked = concepts and example.role == "train"
-    findings = teacher.detect([example.pixels], 0.5)[0] if is_asked else []
+    findings = teacher.detect([example.pixels], settings.taught_from)[0] if is_asked else []
     for concept in concepts:
         boxes = as_boxes([finding.box for finding in findings if finding.concept == concept])
         thickness = (boxes[:, 2:] - boxes[:, :2]).min(1) / min(size_of(example.pixels))
-        example.boxes[concept] = boxes[thickness <= thickest]
+        example.boxes[concept] = boxes[thickness <= settings.thickest_taught]
         example.trust[concept] = TAUGHT

@@ -13,20 +13,24 @@ from torch.utils.data import DataLoader
 
 from icd_pipeline.core.geometry import ceil_div
 from icd_pipeline.detector_training.fit.batches import WindowBatches
-from icd_pipeline.detector_training.fit.hard_negatives import find_hard_negatives
+from icd_pipeline.detector_training.fit.checkpoint import Checkpoint
+from icd_pipeline.detector_training.fit.search import find_hard_negatives, guess_boxes
 from icd_pipeline.detectors.heatmap.network import HeatmapNetwork
 from icd_pipeline.errors import IcdError
+from icd_pipeline.records import derive_seed
 from icd_pipeline.system.devices import best_device, has_fast_bf16
 from icd_pipeline.system.muon import RelativeMuon
 
-LONGEST_ROUND = 1200  # steps
+LONGEST_ROUND, SAVE_EVERY = 1200, 100  # steps
 ADAM_SHARE = 0.25  # of the learning rate, for what is not a dense filter
 PATCH = 8  # heat-map pixels: about half a cell
 PATCH_WEIGHT, WINDOW_WEIGHT = 0.5, 0.04
 
 
-def train(network: HeatmapNetwork, batches: WindowBatches) -> Iterator[float]:
-    """Train in place, yielding each step's loss."""
+def train(
+    network: HeatmapNetwork, batches: WindowBatches, checkpoint: Checkpoint
+) -> Iterator[tuple[int, float]]:
+    """Train in place, from the checkpoint if there is one. Yields the steps done, and the loss."""
     device, steps, rate = best_device(), batches.settings.steps, batches.settings.learning_rate
     dtype = torch.bfloat16 if has_fast_bf16(device) else torch.float32
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -38,16 +42,17 @@ def train(network: HeatmapNetwork, batches: WindowBatches) -> Iterator[float]:
     ]
     others = [p for p in network.parameters() if p.requires_grad and p not in set(filters)]
     groups: list[dict[str, Any]] = [
-        {"params": filters, "lr": rate, "matrices": True},
-        {"params": others, "lr": rate * ADAM_SHARE, "betas": (0.9, 0.99)},
+        {"params": filters, "matrices": True},
+        {"params": others, "betas": (0.9, 0.99)},
     ]
     optimizer = RelativeMuon(groups, 0, dtype)
     warmup = min(100, steps // 10) + 1
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / warmup, 1, (1 - step / steps) / 0.7)
-    )
+    first = checkpoint.restore(network, optimizer, batches)
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
-    for batch in _in_rounds(network, batches, autocast):
+    for step, batch in enumerate(_in_rounds(network, batches, autocast, first), first):
+        pace = min((step + 1) / warmup, 1, (1 - step / steps) / 0.7)
+        for group, share in zip(optimizer.param_groups, (1, ADAM_SHARE), strict=True):
+            group["lr"] = rate * share * pace
         pixels, targets, weights = (part.to(device) for part in batch)
         with autocast:
             logits = network(pixels)
@@ -57,9 +62,10 @@ def train(network: HeatmapNetwork, batches: WindowBatches) -> Iterator[float]:
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
         optimizer.step()
-        schedule.step()
         network.zero_grad()
-        yield loss.item()
+        if (step + 1) % SAVE_EVERY == 0 or step + 1 == steps:
+            checkpoint.save(step + 1, network, optimizer, batches)
+        yield step + 1, loss.item()
     for conv in patched:
         del conv.forward
     network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
@@ -82,20 +88,23 @@ def heatmap_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
 
 
 def _in_rounds(
-    network: HeatmapNetwork, batches: WindowBatches, autocast: torch.autocast
+    network: HeatmapNetwork, batches: WindowBatches, autocast: torch.autocast, first: int
 ) -> Iterator[list[Tensor]]:
-    """Each round but the first dwells on hard negatives: the last one's false alarms."""
-    examples, rng = list(chain(*batches.sources)), Random(batches.seed)
+    """The batches from step `first` on. Each round begins with a search of the examples."""
+    examples = list(chain(*batches.sources))
     steps, size = batches.settings.steps, batches.settings.size
     length = min(ceil_div(steps, 4), LONGEST_ROUND)
     # On a CPU, every core is better spent on the network.
     workers = 0 if autocast.device == "cpu" else torch.get_num_threads()
     shown = length * batches.settings.batch_size  # a search should not outlast the round it serves
     for start in range(0, steps, length):
-        if start:
-            with autocast:
+        rng = Random(derive_seed(batches.seed, "search", start))
+        with autocast:
+            if start >= first:
+                guess_boxes(network, examples, size)
+            if start >= max(first, 1):
                 batches.hard_negatives = find_hard_negatives(network, examples, size, rng, shown)
-        sampler = range(start, min(start + length, steps))
+        sampler = range(max(start, first), min(start + length, steps))
         yield from DataLoader(batches, None, sampler=sampler, num_workers=workers)  # type: ignore[arg-type]
 
 

@@ -68,11 +68,17 @@ def _concepts(wanted: list[str], recipe: Recipe, sources: list[FitSource]) -> li
     return sorted(set(concepts), key=concept_order)
 
 
+def checkpoint_of(detector: Path) -> Path:
+    """Where an unfinished fit keeps its state."""
+    return detector.with_suffix(".checkpoint")
+
+
 def destination(out: Path, sources: list[FitSource]) -> tuple[Path, Path]:
     """The files for the detector and its card. Other files may lie beside them."""
     detector = out if out.suffix == ".onnx" else out / IN_FOLDER
     card = detector.with_suffix(".md")
-    for path in (detector, card):
+    is_resumed = checkpoint_of(detector).exists()
+    for path in [detector] if is_resumed else [detector, card]:
         if path.exists():
             raise IcdError(f"{path} exists, and is not overwritten; give another OUT")
     for source in sources:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from itertools import chain
 from pathlib import Path
 from typing import get_args
 
@@ -9,14 +10,17 @@ import torch
 
 from icd_pipeline.detector_training.fit.batches import WindowBatches
 from icd_pipeline.detector_training.fit.calibration import calibrate
-from icd_pipeline.detector_training.fit.examples import Role, read_examples
+from icd_pipeline.detector_training.fit.checkpoint import Checkpoint
+from icd_pipeline.detector_training.fit.drawn import injectors_for, other_marks
+from icd_pipeline.detector_training.fit.examples import OTHER, Role, read_examples
 from icd_pipeline.detector_training.fit.held_out import held_out_cases, predict
+from icd_pipeline.detector_training.fit.int8 import to_int8
 from icd_pipeline.detector_training.fit.loop import train
+from icd_pipeline.detector_training.fit.place import trust_elsewhere, usual_place
 from icd_pipeline.detector_training.fit.summary import FitSummary, HeldOutScore
 from icd_pipeline.detector_training.fit.weights import starting_network, to_onnx, with_info
 from icd_pipeline.detectors.common.runtime import open_session
 from icd_pipeline.detectors.heatmap.model_file import ModelInfo
-from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.system.progress import progress_bar
 from icd_pipeline.system.storage import write_text, writing
@@ -24,6 +28,7 @@ from icd_pipeline.system.storage import write_text, writing
 log = logging.getLogger(__name__)
 
 FALSE_ALARMS = 0.02
+INT8_BATCHES = 8  # whose windows set the ranges of the integers
 
 
 def fit(recipe: Recipe, concepts: list[str], out: Path, card: Path) -> FitSummary:
@@ -34,34 +39,45 @@ def fit(recipe: Recipe, concepts: list[str], out: Path, card: Path) -> FitSummar
         network, backbone = starting_network(settings, concepts)
     sources = [read_examples(source, concepts, recipe) for source in settings.sources]
     training = [[example for example in source if example.role == "train"] for source in sources]
-    for concept in concepts:
-        is_boxed = any(len(example.boxes[concept]) for source in training for example in source)
-        if not is_boxed and concept not in recipe.inject:
-            raise IcdError(
-                f"nothing shows what {concept!r} looks like: give --logos, a recipe that injects "
-                "it, images whose metadata has `boxes`, or a dataset with corrected boxes"
-            )
+    injectors = injectors_for(concepts, list(chain(*training)), recipe)
+    if others := other_marks(concepts, recipe):
+        injectors[OTHER] = others
+    places = {}
+    for concept in injectors.keys() & {*concepts} - recipe.inject.keys():  # those with few boxes
+        if place := usual_place(list(chain(*training)), concept):
+            places[concept] = place
+            trust_elsewhere(list(chain(*sources)), concept, place)
 
-    losses = train(network, WindowBatches(training, recipe.inject, settings, recipe.seed))
+    batches = WindowBatches(training, injectors, settings, recipe.seed)
+    checkpoint = Checkpoint(out, recipe, network, batches)
     recent = 0.0
-    progress = progress_bar("steps", settings.steps, iterable=losses, desc="training")
-    for loss in progress:
-        recent = 0.95 * (recent or loss) + 0.05 * loss
-        progress.set_postfix(loss=f"{recent:.4f}", refresh=False)
+    with progress_bar("steps", settings.steps, desc="training") as progress:
+        for done, loss in train(network, batches, checkpoint):
+            recent = 0.95 * (recent or loss) + 0.05 * loss
+            progress.set_postfix(loss=f"{recent:.4f}", refresh=False)
+            progress.update(done - progress.n)
 
     log.info("calibrating and scoring on held-out images")
-    model = to_onnx(network)
+    model = to_int8(
+        to_onnx(network), [window for step in range(INT8_BATCHES) for window in batches[step][0]]
+    )
     session = open_session(model)
     calibrations = {
-        concept: calibrate(groups, concept, settings.false_alarms.get(concept, FALSE_ALARMS), grid)
-        for concept, groups in held_out_cases(session, sources, "calibrate", recipe).items()
+        concept: calibrate(
+            groups,
+            concept,
+            settings.false_alarms.get(concept, FALSE_ALARMS),
+            grid,
+            places.get(concept),
+        )
+        for concept, groups in held_out_cases(session, sources, "calibrate", recipe, others).items()
     }
-    info = ModelInfo(backbone=backbone, size=settings.size, concepts=calibrations)
-    with writing(out) as file:
-        file.write(with_info(model, info))
+    info = ModelInfo(
+        backbone=backbone, size=settings.size, closer=settings.closer, concepts=calibrations
+    )
 
     scores = []
-    for concept, groups in held_out_cases(session, sources, "score", recipe).items():
+    for concept, groups in held_out_cases(session, sources, "score", recipe, others).items():
         for name, cases in groups.items():
             score = predict(cases, concept, calibrations[concept], grid).score(0)
             scores.append(HeldOutScore(images_from=name, **dict(score)))
@@ -75,4 +91,7 @@ def fit(recipe: Recipe, concepts: list[str], out: Path, card: Path) -> FitSummar
         seconds=time.monotonic() - started,
     )
     write_text(card, summary.card_text(recipe))
+    with writing(out) as file:  # last, as the sign that the fit is done
+        file.write(with_info(model, info))
+    checkpoint.path.unlink()
     return summary

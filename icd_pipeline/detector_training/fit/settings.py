@@ -6,6 +6,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, mod
 
 from icd_pipeline.core.settings import Concept, RecipePath, Settings, Share
 from icd_pipeline.detectors import Detector, parse_detector
+from icd_pipeline.detectors.heatmap.model_file import Closer
 
 Every = Literal[0] | Annotated[int, Field(ge=3)]
 
@@ -22,6 +23,7 @@ class FitSource(Settings):
     # Held out from training: every Nth image, starting from the Nth and from the second.
     score_every: Every = 8
     calibrate_every: Every = 8
+    parts: RecipePath | None = None  # JSON: {score: [file name], calibrate: [...]}, in their place
 
     @model_validator(mode="before")
     @classmethod
@@ -38,16 +40,19 @@ class FitSource(Settings):
 class FitSettings(Settings):
     sources: list[FitSource] = []
     teachers: list[SerializeAsAny[Detector]] = []  # label their concepts where nothing else does
+    taught_from: Share = 0.5  # the least confidence of a teacher's box
     # A teacher's box is dropped if its shorter side is over this share of the image's.
     thickest_taught: Share = 1
     # A timm model to start from, in place of `init`.
     backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
     init: RecipePath | None = None  # a fitted detector to go on from; by default the bundled one
     size: Annotated[int, Field(ge=32, le=4096)] = 512  # images are seen at this square's area
-    steps: Annotated[int, Field(ge=1)] = 1000
+    closer: Closer = 0  # the size of the detector's second look at large images; 0 for none
+    steps: Annotated[int, Field(ge=1)] = 800
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 12
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.0015
     false_alarms: dict[Concept, Share] = {}  # the most clean images that each may flag; else 2%
+    other_marks: Share = 0.6  # of the samples get a made-up logo, which is not to be found
 
     @field_validator("teachers", mode="before")
     @classmethod

@@ -5,7 +5,7 @@ A detector's own output is never a label, unless a person kept it in an image th
 
 import os
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, FiniteFloat, Json, TypeAdapter, ValidationError
@@ -18,7 +18,7 @@ from icd_pipeline.data.shards.manifest import CORRECTIONS
 from icd_pipeline.data.sources.settings import SourceSettings
 from icd_pipeline.data.sources.source import SourceLike
 from icd_pipeline.errors import IcdError
-from icd_pipeline.records import Detection, Mark, Sample
+from icd_pipeline.records import TEST, TRAIN, Detection, Mark, Sample
 from icd_pipeline.system.storage import as_path
 
 
@@ -74,12 +74,18 @@ def read_labelled(
     settings: SourceSettings | None = None,
     part: Part = WHOLE,
     clean: bool = False,
+    limit: int | None = None,
 ) -> Iterator[Labelled]:
-    """The samples of `part`. With `clean`, no label for a concept means that it is absent."""
+    """The samples of `part`. With `clean`, no label for a concept means that it is absent.
+
+    Past the first `limit` samples, only those that a person reviewed are read.
+    """
     dataset = _dataset_of(source)
     is_built = _build_behind(dataset) is not None
     injected = injected_concepts(source)
-    for sample in islice(read_samples(source, settings), part.remainder, None, part.every):
+    for sample in islice(
+        _first_and_reviewed(source, settings, limit), part.remainder, None, part.every
+    ):
         labels = {}
         for concept in concepts:
             if sample.built or is_built:  # boxes in the metadata belong to the uncropped image
@@ -91,6 +97,24 @@ def read_labelled(
             if label or clean:
                 labels[concept] = label or Label(False, [])
         yield Labelled(sample, labels)
+
+
+def _first_and_reviewed(
+    source: SourceLike, settings: SourceSettings | None, limit: int | None
+) -> Iterator[Sample]:
+    if limit is None or as_dataset(source) is None:
+        return islice(read_samples(source, settings), limit)
+    numbers = count()
+    return read_samples(source, where=lambda row: next(numbers) < limit or bool(row["reviewed"]))
+
+
+def reviewed_concepts(source: SourceLike) -> set[str]:
+    """The concepts that a person settled in any image, if the source is one of our datasets."""
+    splits = [as_dataset(source, split) for split in (TRAIN, TEST)]
+    rows = (
+        row for split in splits if split is not None for row in split.rows(columns=["reviewed"])
+    )
+    return {concept for row in rows for concept in row["reviewed"]}
 
 
 def injected_concepts(source: SourceLike) -> list[str]:
@@ -118,14 +142,12 @@ def _boxes_of(marks: Sequence[Mark | Detection], concept: str) -> list[Any]:
 
 
 def _corrected_label(sample: Sample, concept: str, dataset: Dataset | None) -> Label | None:
-    """Only a box that a person drew shows that they saw the image; a deleted one leaves no sign."""
+    """A person's word, which for a reviewed concept may also be that there is none."""
     drawn = [found for found in sample.detections if found["detector"] == CORRECTED]
     boxes = _boxes_of([*sample.injected, *sample.detections], concept)
-    if drawn and dataset is not None and CORRECTIONS in dataset.manifest.fingerprints:
-        # Of the concepts that they were shown, a correction keeps only the boxes that they kept.
-        known = [*dataset.manifest.concepts, *dataset.manifest.counts.concepts]
-        if concept in known and dataset.captions.wants(concept):
-            return Label(bool(boxes), boxes)
+    is_corrected = dataset is not None and CORRECTIONS in dataset.manifest.fingerprints
+    if concept in sample.reviewed and (is_corrected or not boxes):
+        return Label(bool(boxes), boxes)
     if drawn_boxes := _boxes_of(drawn, concept):  # any others may be from a later detector's run
         return Label(True, boxes if boxes == drawn_boxes else None)
     return None

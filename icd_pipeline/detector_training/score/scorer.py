@@ -57,8 +57,8 @@ class Scorer:
         if self._met_unreviewed and not self.images:
             raise IcdError(
                 "nothing to score against: the dataset's boxes are a detector's own output, which "
-                "is not truth. Correct them (`icd caption --labels`; an image counts once a box is "
-                "drawn in it), give the source's metadata `boxes`, or use --clean for clean images"
+                "is not truth. Review them (`icd review`), give the source's metadata `boxes`, or "
+                "use --clean for clean images"
             )
 
     def scores(self) -> list[Score]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
+from string import ascii_uppercase
 from typing import Literal
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from icd_pipeline.inject.drawing.lettering import set_line
 from icd_pipeline.inject.fonts import FACES, Face, FontKind, pick_face
 from icd_pipeline.inject.watermark import names
-from icd_pipeline.inject.watermark.emblems import APP_ICONS, Art, badge, emblem, icon, seal
+from icd_pipeline.inject.watermark.emblems import APP_ICONS, Art, badge, emblem, icon, seal, star
+from icd_pipeline.inject.watermark.logo_files import LogoFiles, as_art
 
-Style = Literal["wordmark", "logo", "icon", "handle", "credit", "signature"]
+UsualStyle = Literal["wordmark", "logo", "icon", "handle", "credit", "signature"]
+Style = Literal[UsualStyle, "byline", "account", "initials", "sparkle", "file"]
 SMALLEST_EM = 6  # pixels; anything smaller is a smudge
 _BRAND_FONTS: list[FontKind] = ["heavy", "heavy", "sans", "sans", "serif"]
 _BRAND_FONTS += [*_BRAND_FONTS, "display", "light", "script"]
@@ -30,6 +33,7 @@ class Designer:
     em: float  # the font size, in pixels
     width: float  # of the room that there is
     low: bool = False  # in a bar, nothing is stacked above the name
+    logos: LogoFiles | None = None
 
     def design(self, style: Style) -> Art:
         return getattr(self, style)()
@@ -86,6 +90,53 @@ class Designer:
     def signature(self) -> Art:
         text = self._short(self.rng.choice(("", "", "", "© ")) + names.person(self.rng))
         return self._with_tagline(self._line(text, self._face(["script"]), 1.3), chance=0.55)
+
+    def byline(self) -> Art:
+        """An author's name or address in everyday type, at times over a second line."""
+        rng = self.rng
+        face = self._face([*_PLAIN_FONTS, "serif", "serif", "script", "script", "heavy"])
+        first = self._line(self._short(names.byline(rng, self.owner)), face)
+        if rng.random() < 0.85 or self.low:
+            return first
+        second = self._line(self._short(names.credit(rng, self.owner)), face, rng.uniform(0.7, 1))
+        return joined([first, second], self.em * 0.2, below=True, align=rng.choice((0, 0.5, 1)))
+
+    def account(self) -> Art:
+        """What a Chinese site adds to an upload: its icon or name, and the account's."""
+        rng, em, face = self.rng, self.em, self._face(["sans"])
+        site = rng.choice((names.chinese(rng, 2, 3), self.owner.head.upper()[:5]))
+        user = names.chinese(rng, 2, 7) + rng.choice(("", "", "", self.owner.tail))
+        text = rng.choice((f"{site} @{user}", f"@{user}", user, f"{site}/{user}", f"{user}网"))
+        art = self._line(text[: max(2, self._letters // 2)], face)
+        if rng.random() < 0.5:
+            art = joined([self._app_icon(em * rng.uniform(1, 1.7)), art], em * 0.3)
+        if rng.random() < 0.35 and not self.low:
+            address = self._line(self._short(names.address(rng, self.owner)), face, 0.75)
+            art = joined([art, address], em * 0.2, below=True, align=rng.choice((0.5, 1, 1)))
+        return art
+
+    def initials(self) -> Art:
+        """A few capitals, as a listing service or a channel has, perhaps beside an emblem."""
+        rng, face = self.rng, self._face(_BRAND_FONTS)
+        letters = "".join(rng.choices(ascii_uppercase, k=rng.randint(2, 5)))
+        art = self._line(letters, face, 1.3)[:: rng.choice((1, 1, -1))]
+        if rng.random() < 0.3:
+            picture = emblem(rng, round(self.em * rng.uniform(1.2, 2)), letters[0], face)
+            art = joined([picture, art], self.em * 0.1, below=rng.random() < 0.4 and not self.low)
+        return art
+
+    def sparkle(self) -> Art:
+        """The star with which image generators sign."""
+        side = round(max(self.em * self.rng.uniform(1.3, 2), 2 * SMALLEST_EM))
+        return _in_main_ink(star(side, pinch=self.rng.uniform(2.2, 3.4)))
+
+    def file(self) -> Art:
+        return as_art(self.logo_file(), self.rng)
+
+    def logo_file(self) -> np.ndarray:
+        """One of the `logos` in its own colours, as premultiplied RGBA."""
+        assert self.logos is not None
+        return self.logos.pick(self.rng, self.em * (2 if self.low else self.rng.uniform(2, 3.5)))
 
     def small_print(self, text: str) -> Art:
         return self._line(text, self._face(["sans"]), 0.65)

@@ -88,6 +88,13 @@ def seal(rng: Random, side: int, legend: str, face: Face) -> Art:
     return np.stack([resize(plane, (side, side)) for plane in planes])
 
 
+def star(side: int, pinch: float) -> Mask:
+    """Four points, joined by sides that curve inwards if `pinch` is over 2."""
+    reach = np.abs(np.linspace(-1, 1, 4 * side)) ** (2 / pinch)
+    inside = reach + reach[:, None] <= 1
+    return resize(inside.astype(np.uint8) * 255, (side, side))
+
+
 def _inked(mask: Mask, rng: Random) -> Art:
     """In the accent, or with its left part in the main ink."""
     art = np.stack([np.zeros_like(mask), mask])

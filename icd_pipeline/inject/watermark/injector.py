@@ -1,8 +1,11 @@
 """Watermarks like the web's: a design, with a finish, in a layout."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from random import Random
 from typing import NamedTuple, TypeVar, get_args
+
+from pydantic import Field, model_validator
 
 from icd_pipeline.core.geometry import PixelBox, Size
 from icd_pipeline.core.images import rescale, size_of
@@ -13,10 +16,19 @@ from icd_pipeline.inject.drawing.colours import Backdrop
 from icd_pipeline.inject.drawing.overlay import Overlay, Point, Stencil, rotated, rotated_size
 from icd_pipeline.inject.drawing.placement import Choices, Degrees, Portion, overlap_area
 from icd_pipeline.inject.fonts import FontKind
+from icd_pipeline.inject.stamp import read_stamp
 from icd_pipeline.inject.watermark import names
-from icd_pipeline.inject.watermark.designs import SMALLEST_EM, Designer, Style
+from icd_pipeline.inject.watermark.designs import SMALLEST_EM, Designer, Style, UsualStyle
 from icd_pipeline.inject.watermark.finishes import Finish, Palette, apply_finish, visible_inks
-from icd_pipeline.inject.watermark.layouts import LAYOUT_SPECS, Layout, bar, positions, tiles
+from icd_pipeline.inject.watermark.layouts import (
+    LAYOUT_SPECS,
+    Layout,
+    UsualLayout,
+    bar,
+    positions,
+    tiles,
+)
+from icd_pipeline.inject.watermark.logo_files import LONGEST, LogoFiles
 from icd_pipeline.records import Pixels
 
 T = TypeVar("T")
@@ -33,20 +45,21 @@ _FINISHES: dict[Finish, float] = {
 }
 _PALETTES: dict[Palette, float] = {"white": 5, "grey": 1, "black": 1, "colour": 3}
 ATTEMPTS = 8
+OWN_COLOURS = 0.5  # of the logos from files keep theirs
 
 
 class PlacedMark(NamedTuple):
     layout: Layout
     finish: Finish
     em: float
-    stencil: Stencil
+    stencil: Stencil  # or a logo in its own colours, as premultiplied RGBA
     spots: list[Point]
 
 
 class WatermarkInjector(Injector):
     kind: str = "watermark"
-    styles: Choices[Style] = get_args(Style)
-    layouts: Choices[Layout] = get_args(Layout)
+    styles: Choices[Style] = get_args(UsualStyle)
+    layouts: Choices[Layout] = get_args(UsualLayout)
     finishes: Choices[Finish] = get_args(Finish)
     colours: Choices[Palette] = get_args(Palette)
     fonts: Choices[FontKind] = get_args(FontKind)
@@ -54,6 +67,20 @@ class WatermarkInjector(Injector):
     opacity: Range[Portion] = (0.15, 1)
     rotation: Range[Degrees] = (-45, 45)
     second_mark: Share = 0.1
+    # What the style `file` draws. Stored only when given, so that earlier work is still the same.
+    logos: LogoFiles | None = Field(default=None, exclude_if=lambda logos: logos is None)
+
+    @model_validator(mode="after")
+    def _files_have_logos(self) -> "WatermarkInjector":
+        if ("file" in self.styles) != (self.logos is not None):
+            raise ValueError("`logos` and the style `file` go together: give both, or neither")
+        return self
+
+    def files(self) -> list[Path]:
+        paths = self.logos.paths if self.logos else []
+        for path in paths:
+            read_stamp(path, LONGEST)
+        return paths
 
     def draw(self, image: Pixels, rng: Random, taken: Sequence[PixelBox]) -> list[PixelBox]:
         owner = names.brand(rng)
@@ -93,14 +120,8 @@ class WatermarkInjector(Injector):
         sideways = layout in ("edge", "bar") and may_turn and rng.random() < 0.15
         degrees, length = (90, image[1]) if sideways else (degrees, image[0])
         room = length * (0.6 if layout == "tiled" else 0.95)
-        designer = Designer(rng, owner, self.fonts, em, room, low=layout == "bar")
-        art = designer.design(_pick(spec.styles, self.styles, rng))
-        finish: Finish
-        if layout == "bar":
-            finish, stencil = "plate", bar(art, designer, length)
-        else:
-            finish = _pick(_FINISHES, self.finishes, rng)
-            stencil = apply_finish(art, finish, em, rng)
+        designer = Designer(rng, owner, self.fonts, em, room, layout == "bar", self.logos)
+        finish, stencil = self._design(designer, layout, length)
         across, down = rotated_size(size_of(stencil), degrees)
         scale = min(1, image[0] / across, image[1] / down)
         if em * scale < SMALLEST_EM:
@@ -113,15 +134,30 @@ class WatermarkInjector(Injector):
             if overlap_area(spots[0], tile, [(0, 0, *image)]) < tile[0] * tile[1] / 2:
                 return None  # only the fringes of tiles are left
         else:
-            margin = 0 if layout == "bar" else min(image) * rng.uniform(0, 0.05)
+            margin = 0 if layout == "bar" else min(image) * rng.uniform(0, spec.margin)
             anchors = positions(layout, sideways, rng)
             places = (placement.top_left(size_of(stencil), image, x, y, margin) for x, y in anchors)
             spots = [placement.least_overlapping(places, size_of(stencil), taken)]
         return PlacedMark(layout, finish, em * scale, stencil, spots)
 
+    def _design(self, designer: Designer, layout: Layout, length: int) -> tuple[Finish, Stencil]:
+        rng = designer.rng
+        style = _pick(LAYOUT_SPECS[layout].styles, self.styles, rng)
+        if layout == "bar":
+            return "plate", bar(designer.design(style), designer, length)
+        if style == "file" and layout != "tiled" and rng.random() < OWN_COLOURS:
+            return "plain", designer.logo_file()
+        art = designer.design(style)
+        finish = "plain" if style == "sparkle" else _pick(_FINISHES, self.finishes, rng)
+        return finish, apply_finish(art, finish, designer.em, rng)
+
     def _paint(self, image: Pixels, placed: PlacedMark, rng: Random) -> list[PixelBox]:
-        backdrop = Backdrop(image, placed.spots[0], size_of(placed.stencil))
         min_opacity = placement.log_uniform(self.opacity, LAYOUT_SPECS[placed.layout].opacity, rng)
+        if placed.stencil.shape[2] == 4:
+            opacity = min(2 * min_opacity, self.opacity[1])
+            box = Overlay.premultiplied(placed.stencil, opacity).paint(image, placed.spots[0], 0.4)
+            return [box] if box else []
+        backdrop = Backdrop(image, placed.spots[0], size_of(placed.stencil))
         first = _pick(_PALETTES, self.colours, rng)
         if min_opacity < 0.5 and "white" in self.colours and rng.random() < 0.6:
             first = "white"  # as most faint marks are

@@ -16,7 +16,8 @@ from icd_pipeline.inject.watermark import names
 from icd_pipeline.inject.watermark.designs import Designer, Style, joined
 from icd_pipeline.inject.watermark.emblems import Art
 
-Layout = Literal["corner", "edge", "centre", "anywhere", "tiled", "bar"]
+UsualLayout = Literal["corner", "edge", "centre", "anywhere", "tiled", "bar"]
+Layout = Literal[UsualLayout, "flush", "margin"]
 
 
 class LayoutSpec(NamedTuple):
@@ -27,16 +28,18 @@ class LayoutSpec(NamedTuple):
     opacity: tuple[float, float]  # the part past 1 is the top of the range
     styles: dict[Style, float]
     tilted: float = 0
+    margin: float = 0.05  # the most that it keeps from the edges, as a share of the shorter side
 
 
 def _mix(*weights: float) -> dict[Style, float]:
     return dict(zip(get_args(Style), weights, strict=True))
 
 
-# wordmark, logo, icon, handle, credit, signature
-_SMALL = _mix(4, 6, 4, 5, 4, 2)
-_LARGE = _mix(8, 7, 1, 1, 3, 1)
-_AGENCY = _mix(8, 5, 0.3, 1, 4, 0.5)
+# wordmark, logo, icon, handle, credit, signature; byline, account, initials, sparkle, file
+_SMALL = _mix(4, 6, 4, 5, 4, 2, 6, 4, 2, 1.5, 9)
+_LARGE = _mix(8, 7, 1, 1, 3, 1, 2, 1, 0.5, 0.01, 5)
+_AGENCY = _mix(8, 5, 0.3, 1, 4, 0.5, 1, 0.5, 0.3, 0.01, 3)
+_TINY = _mix(2, 3, 1, 1, 4, 2, 9, 4, 4, 0.5, 5)
 LAYOUT_SPECS: dict[Layout, LayoutSpec] = {
     "corner": LayoutSpec(34, (0.03, 0.66), (0.5, 1.5), _SMALL),
     "edge": LayoutSpec(11, (0, 0.6), (0.45, 1.4), _SMALL),
@@ -44,6 +47,8 @@ LAYOUT_SPECS: dict[Layout, LayoutSpec] = {
     "anywhere": LayoutSpec(11, (0.25, 0.8), (0.1, 1.15), _LARGE, tilted=0.15),
     "tiled": LayoutSpec(11, (0.25, 0.65), (0, 0.65), _AGENCY, tilted=0.8),
     "bar": LayoutSpec(9, (0.15, 0.5), (0.75, 1.5), _AGENCY),
+    "flush": LayoutSpec(26, (0.05, 0.5), (0.55, 1.5), _TINY, margin=0.015),
+    "margin": LayoutSpec(12, (0.1, 0.55), (0.5, 1.4), _SMALL, margin=0.18),
 }
 
 
@@ -52,7 +57,7 @@ def positions(layout: Layout, sideways: bool, rng: Random) -> Iterator[tuple[flo
     for _ in range(TRIES):
         end = rng.choice((0, 1, 1))
         match layout:
-            case "corner":
+            case "corner" | "flush" | "margin":
                 yield rng.choice((0, 0, 1, 1, 1)), end
             case "edge" | "bar":
                 along = rng.choice((0.5, rng.random()))

@@ -22,6 +22,12 @@ do not copy,premium collection""".replace("\n", "").split(",")
 NOTICES = "SAMPLE PROOF PREVIEW COPYRIGHT DRAFT DEMO COPY Watermark Preview".split()
 _KANA = "あいうかきさしたなのはまみやゆらりんアイカクスタトフマラルン"
 _HANGUL = "가나다라마바사아자하늘별빛꽃사진여행일상"
+_COMMON_HAN = HAN + (
+    "的一是不了在有我他上个国到以子要就出会可也你能而得于自之年作里用道所然多方成去法学如都同当"
+    "面起看定分部其主理心本前但因只想者意力与把十民第公工使情性知全三又点正外两高由很最重物手"
+    "向文体相被利二等或己身果加西斯合回特代信表化老世位次度任常先通教原声提立及比解真神口少四平"
+    "猫熊鸟鱼茶酒厨房味香甜麻辣博客微程序技草木竹雪雨夜梦"
+)
 _CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхижклмнопкрстувшзыз")
 
 
@@ -100,6 +106,37 @@ def credit(rng: Random, owner: Brand) -> str:
             phone(rng),
         )
     )
+
+
+def address(rng: Random, owner: Brand) -> str:
+    """Of a site, or of a user's page on it."""
+    start = rng.choice(("", "", "www.", "www.", "http://", "http://www.", "https://blog."))
+    page = rng.choice(("", "", f"/{coin_word(rng)}", f"/u/{rng.randrange(10**9)}"))
+    return start + owner.domain + page
+
+
+def byline(rng: Random, owner: Brand) -> str:
+    """How authors sign: shorter and more personal than a `credit`."""
+    who = rng.choice((person(rng), person(rng), coin_word(rng).title(), chinese(rng, 2, 4)))
+    return rng.choice(
+        (
+            who,
+            f"©{who}",
+            f"© {who}",
+            f"(c) {who} {rng.randint(2001, 2026)}",
+            f"{rng.choice(('by', 'By', 'Photo by', '© Photo by', 'photo:', '摄影:'))} {who}",
+            f"{who} {rng.choice(('Photography', 'PHOTOGRAPHY', 'photo', 'Images', '摄'))}",
+            f"{who} {address(rng, owner)}",
+            address(rng, owner),
+            address(rng, owner),
+            credit(rng, owner),
+        )
+    )
+
+
+def chinese(rng: Random, fewest: int, most: int) -> str:
+    """Common characters, at random."""
+    return "".join(rng.choices(_COMMON_HAN, k=rng.randint(fewest, most)))
 
 
 def _east_asian(rng: Random) -> str:
