@@ -20,9 +20,9 @@ from icd_pipeline.commands.annotate import annotate
 from icd_pipeline.commands.fit_detector import fit_detector
 from icd_pipeline.data.corrections.apply import Review, write_corrected
 from icd_pipeline.data.shards.dataset import Dataset
+from icd_pipeline.detectors.heatmap.detector import BUNDLED
 
 BOXES = json.loads((Path(__file__).parent / "fit_corrected.json").read_text())  # model-labelled
-CLEAN_BESIDE = 200
 TARGETS = "targets: 90% found, 2% false alarms, 180 s"
 
 
@@ -43,7 +43,7 @@ def flagged(images: Path, detector: Path, concept: str) -> int:
 
 def close_the_loop(mark: str, concept: str, init: Path, scratch: Path) -> None:
     marked = [row for row in web_rows() if row["mark"] == mark]
-    clean = [row for row in web_rows("calibrate") if not row["watermark"]][:CLEAN_BESIDE]
+    clean = [row for row in web_rows("calibrate") if not row["watermark"]]
     photos = gather(marked + clean, scratch / "photos")
     annotate(photos, scratch / "notes", {"detectors": [str(init)]}, workers=1)
     reviews = {
@@ -68,8 +68,6 @@ def close_the_loop(mark: str, concept: str, init: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    from icd_pipeline.detectors.heatmap.detector import BUNDLED
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("marks", nargs="*", default=list(BOXES))
     parser.add_argument("--concept", default="watermark")

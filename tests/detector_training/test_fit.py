@@ -91,7 +91,7 @@ def assert_finds_logos(detector, concept, tmp_path):
 
 def test_logos_and_photos_give_a_detector_that_a_recipe_can_name(photos, logos, tmp_path, capsys):
     words = ["fit-detector", photos, tmp_path / "acme.onnx", "--logos", logos, "--concept", "acme"]
-    words += [f"--set={field}={value}" for field, value in QUICK.items()]
+    words += [f"--set={field}={value}" for field, value in (QUICK | {"fit.steps": 130}).items()]
     assert main([*map(str, words), "--workers=1", "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert summary["images"] == {"train": 24, "calibrate": 4, "score": 4}
@@ -208,7 +208,8 @@ def test_labels_come_from_metadata_a_file_of_boxes_and_teachers(tmp_path):
     rows = write_boxed(tmp_path / "boxed", 9, seed=2)
     (tmp_path / "boxed/04.png").write_bytes(b"damaged")
     (tmp_path / "boxes.json").write_text('{"00.png": [[0, 0, 144, 96]], "02.png": null}')
-    source = FitSource(path=str(tmp_path / "boxed"), concept="seal", boxes=tmp_path / "boxes.json")
+    labels = {"concept": "seal", "boxes": tmp_path / "boxes.json"}
+    source = FitSource(path=str(tmp_path / "boxed"), score_every=8, **labels)
     recipe = load_recipe({"fit": {"size": 128, "teachers": ["zxing"]}})
     examples = read_examples(source, ["qr", "seal"], recipe)
     assert "".join(example.role[0] for example in examples) == "tcttttst"

@@ -43,7 +43,8 @@ def test_integers_give_nearly_the_maps_of_floats(network, quantised, images):
     for image in images:
         ours, theirs = (heat_maps(session, image, SIZE) for session in sessions)
         assert np.abs(ours - theirs).mean() < 0.5
-        assert ((ours > 0) & (theirs > 0)).sum() > 0.9 * ((ours > 0) | (theirs > 0)).sum()
+        assert ours.max() == pytest.approx(theirs.max(), abs=1)
+        assert np.array_equal((ours > 0)[abs(theirs) > 2], (theirs > 0)[abs(theirs) > 2])
 
 
 def test_no_pair_of_products_overflows_16_bits_on_a_cpu_without_vnni(quantised):

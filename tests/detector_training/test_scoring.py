@@ -205,8 +205,7 @@ def test_a_detector_is_scored_against_corrections_and_not_its_own_output(tmp_pat
     assert (summary.images, summary.skipped) == (2, {"unlabelled": 1})
     assert (summary.scores[0].cell.precision, summary.scores[0].cell.recall) == (16 / 32, 16 / 18)
     assert labels_of(fixed, "qr") == [None] * 3  # nobody was asked about it
-    # After another run, nothing tells the boxes that a person kept from the new ones.
-    assert labels_of(annotated(fixed, tmp_path / "again")) == [(True, None), (True, None), None]
+    assert labels_of(annotated(fixed, tmp_path / "again")) == labels_of(fixed)
 
 
 def test_a_correction_overrules_the_sources_label(tmp_path):
