@@ -15,7 +15,7 @@ from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.detector_training.fit import loop
 from icd_pipeline.detector_training.fit.batches import WindowBatches
 from icd_pipeline.detector_training.fit.cutouts import Cutout
-from icd_pipeline.detector_training.fit.drawn import other_marks
+from icd_pipeline.detector_training.fit.drawn import injectors_for, other_marks
 from icd_pipeline.detector_training.fit.examples import SURE, UNCHECKED, read_examples
 from icd_pipeline.detector_training.fit.place import trust_elsewhere, usual_place
 from icd_pipeline.detector_training.fit.search import guess_boxes
@@ -101,12 +101,17 @@ def test_a_label_for_the_whole_image_teaches_where_the_network_guesses(tmp_path)
     pixels, box = marked("qr", (384, 256))
     Image.fromarray(pixels).save(tmp_path / "a.png")
     (tmp_path / "metadata.jsonl").write_text(json.dumps({"file_name": "a.png", "qr": True}))
-    examples = read_examples(FitSource(path=str(tmp_path)), ["qr"], load_recipe())
+    source = FitSource(path=str(tmp_path))
+    examples = read_examples(source, ["qr"], load_recipe())
     guess_boxes(starting_network(FitSettings(), ["qr"])[0], examples, 384)
     np.testing.assert_allclose(examples[0].boxes["qr"], [box], atol=10)
     _, targets, weights = WindowBatches([examples], {}, FitSettings(sources=["x"]), seed=0)[0]
     assert weights.any()
     assert np.array_equal(weights > 0, targets > 0.5)
+    assert injectors_for(["qr"], read_examples(source, ["qr"], load_recipe()), load_recipe()) == {}
+    from_nothing = load_recipe({"fit": {"backbone": "resnet18"}})
+    with pytest.raises(IcdError, match="nothing shows what 'qr' looks like"):
+        injectors_for(["qr"], read_examples(source, ["qr"], from_nothing), from_nothing)
 
 
 def test_a_file_of_parts_says_what_is_held_out(corrected, tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from icd_pipeline.detector_training.fit.cutouts import CutoutInjector
 from icd_pipeline.detector_training.fit.examples import Example
+from icd_pipeline.detector_training.fit.weights import known_concepts
 from icd_pipeline.errors import IcdError
 from icd_pipeline.inject import Injector, parse_injector
 from icd_pipeline.recipe import Recipe
@@ -28,7 +29,9 @@ def injectors_for(
     injectors = dict(recipe.inject)
     for concept in [concept for concept in concepts if concept not in injectors]:
         boxed = [example for example in training if example.is_boxed(concept)]
-        if not any(len(example.boxes[concept]) for example in training):
+        has_boxes = any(len(example.boxes[concept]) for example in training)
+        is_named = any(concept in example.unboxed for example in training)
+        if not (has_boxes or (is_named and concept in known_concepts(recipe.fit))):
             raise IcdError(
                 f"nothing shows what {concept!r} looks like: give --logos, a recipe that injects "
                 "it, images whose metadata has `boxes`, or a dataset with corrected boxes"

@@ -87,7 +87,8 @@ def _even_out_channels(network: onnx.ModelProto, images: Sequence[Pixels]) -> No
 
 def _streams(network: onnx.ModelProto) -> list[list[str]]:
     """Groups of maps that ReLUs and sums join, and that only plain convolutions write or read."""
-    nodes, stream_of = network.graph.node, {}
+    nodes = network.graph.node
+    stream_of: dict[str, set[str]] = {}
     for node in nodes:
         joined = [name for name in node.input if node.op_type in JOINTS]
         stream = {*node.output}.union(*(stream_of.get(name, {name}) for name in joined))

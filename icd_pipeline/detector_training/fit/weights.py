@@ -30,6 +30,11 @@ def starting_network(settings: FitSettings, concepts: list[str]) -> tuple[Heatma
     return network, info.backbone
 
 
+def known_concepts(settings: FitSettings) -> list[str]:
+    """Those that the starting network can already find."""
+    return [] if settings.backbone else list(read_info(settings.init or BUNDLED).concepts)
+
+
 def to_onnx(network: HeatmapNetwork) -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
