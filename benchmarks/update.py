@@ -64,9 +64,9 @@ with tempfile.TemporaryDirectory() as name:
     write_photos(scratch / "photos/2023", range(options.images, options.images + ADDED))
     update = annotate(scratch / "photos", scratch / "labels")
     assert read_manifest(scratch / "labels").counts.samples == options.images + ADDED
-for clock, whole, part in zip(("wall", "processor"), first, update, strict=True):
-    how = " (extrapolated)" if options.extrapolate_from else ""
-    print(
-        f"{clock} time: first run {whole:.0f} s{how}, update {part:.1f} s, {part / whole:.1%}; "
-        f"target under {TARGET:.0%}: {verdict(part < TARGET * whole)}"
-    )
+    for clock, whole, part in zip(("wall", "processor"), first, update, strict=True):
+        how = " (extrapolated)" if options.extrapolate_from else ""
+        print(
+            f"{clock} time: first run {whole:.0f} s{how}, update {part:.1f} s, {part / whole:.1%}; "
+            f"target under {TARGET:.0%}: {verdict(part < TARGET * whole)}"
+        )
