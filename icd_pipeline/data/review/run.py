@@ -61,6 +61,7 @@ def run_review(
                 stack.enter_context(_opened_in_browser(address))
             with suppress(KeyboardInterrupt):
                 sitting.finished.wait()
+        log.info("Writing the corrected dataset.")
         return ReviewSummary.model_validate(dict(output.finish()))
 
 
