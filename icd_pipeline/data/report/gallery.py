@@ -50,7 +50,7 @@ def fetch_gallery(dataset: Dataset, rows: list[Row]) -> Gallery:
 
 
 def _thumbnail(data: bytes, max_bytes: int) -> str:
-    pixels, _ = images.decode(data, at_least=LONGEST_SIDE)
+    pixels, _ = images.decode(data, at_least=LONGEST_SIDE, forgiving=True)
     scale = min(1, LONGEST_SIDE / max(images.size_of(pixels)))
     while len(jpeg := images.encode_jpeg(images.rescale(pixels, scale), 78)) > max_bytes:
         scale *= 0.85

@@ -114,7 +114,7 @@ class Samples:
         size = images.plain_jpeg_size(data)
         if size and max(size) <= side:
             return data
-        pixels, _ = images.decode(data, at_least=side)
+        pixels, _ = images.decode(data, at_least=side, forgiving=True)
         return images.encode_jpeg(images.shrink_to(pixels, side), 85 if small else 95)
 
     def _encoded(self, row: Row) -> bytes:
