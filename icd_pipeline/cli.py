@@ -52,8 +52,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\nicd: stopped. Run the same command again to go on.", file=sys.stderr)
         return INTERRUPTED
     if getattr(summary, "speaks", True):  # of several training processes, only the first does
-        print(summary.model_dump_json() if as_json else summary)
+        print(_as_json(summary) if as_json else _printable(str(summary)))
     return 0 if getattr(summary, "ok", True) else 1
+
+
+def _printable(text: str) -> str:
+    """A summary may name a folder whose bytes are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _as_json(summary: Any) -> str:
+    texts = {name: _printable(value) for name, value in summary if type(value) is str}
+    return summary.model_copy(update=texts).model_dump_json()
 
 
 def parse(words: list[str]) -> dict[str, Any]:

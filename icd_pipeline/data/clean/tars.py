@@ -12,7 +12,7 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -27,7 +27,7 @@ from icd_pipeline.data.clean.shard_files import ShardFile, new_members
 from icd_pipeline.data.clean.steps import Step, plan_steps
 from icd_pipeline.data.clean.tables import clean_listing
 from icd_pipeline.data.clean.trainers import mask_names
-from icd_pipeline.data.clean.verdicts import CROPPED
+from icd_pipeline.data.clean.verdicts import CROPPED, UNMARKED, Verdict
 from icd_pipeline.data.executors.tasks import Tick
 from icd_pipeline.data.shards.counts import ShardCounter
 from icd_pipeline.data.sources.tar_headers import BLOCK, Walk
@@ -100,8 +100,9 @@ class TarFile(ShardFile):
             samples = self.samples_among(job, members, data)
             owners = Owners(samples, in_tar=True)
             masks = mask_names(samples, None) if job.settings.marked == "mask" else {}
-            steps = {step.name: step for step in plan_steps(members, owners, masks)}
-            for name, member in members.items():
+            names = members if masks else _unsettled(members, samples)
+            steps = {step.name: step for step in plan_steps(names, owners, masks)}
+            for name, member in names.items():
                 step = steps.get(name)
                 if step is None or member.is_link or _changes(step):
                     new = _replacement(job, tar, members, member, step, owners)
@@ -115,6 +116,19 @@ class TarFile(ShardFile):
             position = end
         out.write(bytes(2 * BLOCK + -(written + 2 * BLOCK) % tarfile.RECORDSIZE))
         return owners
+
+
+def _unsettled(members: _Round, samples: dict[str, Verdict]) -> _Round:
+    """The members but those that have an unmarked image's stem, and so plainly stay as they are."""
+    stems: dict[str, bool] = {}
+    for name, verdict in samples.items():
+        stem = name.rpartition(".")[0]
+        stems[stem] = stems.get(stem, True) and verdict.outcome == UNMARKED
+    return {
+        name: member
+        for name, member in members.items()
+        if member.is_link or not stems.get(name.rpartition(".")[0])
+    }
 
 
 def _changes(step: Step) -> bool:
@@ -218,7 +232,12 @@ def _mapped(path: Path) -> Iterator[tuple[mmap.mmap, Callable[[Any], Any]]]:
             file.flush()
         # It is unmapped with its last view, which a traceback may still hold.
         tar = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        yield tar, codec[1] if codec else nullcontext
+        yield tar, codec[1] if codec else _barely_buffered
+
+
+def _barely_buffered(file: BinaryIO) -> BinaryIO:
+    """The same file. A large buffer would copy each run of members once more."""
+    return os.fdopen(file.fileno(), "wb", buffering=16 << 10, closefd=False)
 
 
 def _new_statistics(data: bytes, tally: ShardCounter) -> bytes:
