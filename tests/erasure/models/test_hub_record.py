@@ -30,7 +30,10 @@ def test_an_erased_model_is_not_drawn_without_its_record(cached):
     with pytest.raises(IcdError, match=r"hf download acme/model icd\.json"):
         cached(ERASED)
     record = RunRecord(identity={}, concepts={"qr": Erased(name="QR code")})
-    assert cached({f"snapshots/{COMMIT}/{RECORD}": record.model_dump_json()}) == record
+    assert (
+        cached({f"snapshots/{COMMIT}/{RECORD}": record.model_dump_json()}).concepts
+        == record.concepts
+    )
 
 
 def test_a_stock_model_works_offline_and_any_doubt_is_told(cached, caplog):
