@@ -44,7 +44,7 @@ def test_the_example_in_the_help_is_a_call_of_the_function(word, capsys):
     [
         ("build a b --recipe=r --set=a=b --set c=[1]", {"overrides": ["a=b", "c=[1]"]}),
         ("annotate --json s3://a/{0..9}.tar b/", {"source": "s3://a/{0..9}.tar", "json": True}),
-        ("annotate a b", {"recipe": "annotate", "workers": None, "world_size": 1, "json": False}),
+        ("annotate a b", {"recipe": None, "workers": None, "world_size": 1, "json": False}),
         ("fit-detector a.onnx --recipe r", {"sources": [], "out": "a.onnx"}),
         ("fit-detector a b --logos l c", {"sources": ["a", "b"], "out": "c", "logos": "l"}),
         ("score-detector a --clean --part 1/2", {"out": None, "clean": True, "part": "1/2"}),

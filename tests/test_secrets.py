@@ -142,8 +142,6 @@ WRITERS = [
 def test_nothing_private_is_written_for_sharing(home, write):
     (out := home / write.__name__).mkdir()
     write(home, out)
-    if write is score_detector and leaks(out):
-        pytest.xfail("scores.json names its plot by an absolute path")
     assert leaks(out) == {}
 
 

@@ -24,6 +24,8 @@ from icd_pipeline.system.storage import as_path, refuse_inside
 Label = tuple[str, Sequence[int]]  # a concept, and a box in the row's pixels
 _COLUMNS = ("key", "width", "height", "checksum", "detections", "injected", "reviewed")
 
+A_REVIEW = "a review"  # among the fingerprints of an OUT that `icd review` keeps up to date
+
 
 class Review(NamedTuple):
     """A person's word on one image: of `concepts` it holds just these `labels`, perhaps none."""
@@ -89,7 +91,7 @@ def write_corrected(
             boxes[shard_of(row["key"])][row["key"]] = reviewed_boxes(row, review, captions)
     fingerprints = {CORRECTIONS: checksum(to_json(boxes))} if boxes else {}
     if replace:
-        fingerprints = {CORRECTIONS: "a review"}
+        fingerprints = {CORRECTIONS: A_REVIEW}
     job = CaptionJob(old, folder, captions)
     summary = run_rewrite(
         job, old.manifest, fingerprints, executor or ExecutorOptions(), boxes, replace

@@ -16,7 +16,13 @@ from pydantic import BaseModel, ValidationError
 from tqdm import tqdm
 
 from icd_pipeline.core.captions import CaptionSettings
-from icd_pipeline.data.corrections.apply import CaptionSummary, Review, rows_where, write_corrected
+from icd_pipeline.data.corrections.apply import (
+    A_REVIEW,
+    CaptionSummary,
+    Review,
+    rows_where,
+    write_corrected,
+)
 from icd_pipeline.data.executors.child import Child, Died
 from icd_pipeline.data.executors.resume import shard_files
 from icd_pipeline.data.executors.run import ExecutorOptions
@@ -33,7 +39,6 @@ from icd_pipeline.system.storage import redact, write_text
 
 WORK = ".review"  # hidden, so that it is no part of the dataset
 ORIGIN, JOURNAL = "origin.json", "journal.jsonl"
-A_REVIEW = "a review"  # what `write_corrected` enters among the fingerprints of such an OUT
 PAUSE = 1.0  # seconds, at least, between two writes of the dataset
 
 

@@ -44,7 +44,7 @@ class Samples:
             if key not in found:
                 with suppress(ValueError):
                     by_shard[shard_of(key)].append(key)
-        read = {}
+        read: dict[str, Row] = {}
         for shard, wanted in by_shard.items():
             for split, shards in zip(self._splits, self._shards, strict=True):
                 if shard in shards:

@@ -214,7 +214,6 @@ def test_a_stores_own_error_is_one_line_without_the_signature(tmp_path, monkeypa
         raise error
 
     monkeypatch.setattr("icd_pipeline.data.sources.listing.walk", refuse)
-    monkeypatch.setattr(cli, "_log_to_stderr", lambda: None)
     assert cli.main(["build", str(tmp_path), f"{tmp_path}.out", "--recipe", "icd-qr"]) == 1
     assert capsys.readouterr().err == "icd: 403 for https://host/a.tar\n"
     assert repr(sendable(error)) == "IcdError('ClientError: 403 for https://host/a.tar')"
