@@ -66,7 +66,8 @@ def summarize(
         from icd_pipeline.detector_training.score.plot import plot_curves
 
         summary.plot = redact(str(out / PLOT))
-        write_text(out / SCORES, summary.model_dump_json(indent=2))
+        shared = summary.model_copy(update={"plot": PLOT})  # which names none of the user's folders
+        write_text(out / SCORES, shared.model_dump_json(indent=2))
         with writing(out / PLOT) as file:
             plot_curves(scorer.predictions, file)
     return summary
