@@ -69,8 +69,10 @@ def assign_sharp_buckets(
             continue
         buckets = assign_buckets([images[number] for number in numbers], sizes, at_least)
         for number, size in zip(numbers, buckets, strict=True):
-            if is_last or not is_enlarged(images[number], size):  # as a neighbour's shape may
-                assigned[number] = size
+            image = images[number]
+            # A small bucket is not joined to a neighbour whose shape would enlarge the image.
+            keeps_own = not is_last and is_enlarged(image, size)
+            assigned[number] = _nearest(image, sizes) if keeps_own else size
     return [assigned[number] for number in range(len(images))]
 
 
