@@ -18,8 +18,8 @@ import icd_pipeline as icd
 from icd_pipeline.erasure.benchmark.summary import Comparison, TableRow
 from icd_pipeline.system.markdown import table
 
-SEEDS = [0, 1, 2]  # the default was chosen with seeds from 100, and other scenes and prompts
-DEFAULT, BASELINES, DRAWS = "geom-erasing", ("drop", "mask"), "draws the mark"
+DEFAULT, BASELINES = "geom-erasing", ("drop", "mask")
+DRAWS, ORIGINALS = "draws the mark", "clean originals"
 REMOVED, FD_MARGIN = 97, 1.05
 
 
@@ -35,7 +35,7 @@ class Setting(NamedTuple):
 SETTINGS = {
     "independent": Setting("independent", has_clean=True),
     "cars": Setting("cars", has_clean=True, subjects=["car"]),
-    "every": Setting("every", more=["clean originals"]),
+    "every": Setting("every", more=[ORIGINALS, "paper", "shuffled-places"]),
     "every-drawn": Setting("every", base_draws=True),
     "centre-drawn": Setting("centre", base_draws=True),
     "logo-drawn": Setting("logo", base_draws=True),
@@ -45,24 +45,21 @@ SETTINGS = {
 }
 
 
-def rows_of(inputs: Subjects, setting: Setting) -> list[dict]:
-    start = {"after": DRAWS} if setting.base_draws else {}
+def rows_of(inputs: Subjects, setting: Setting, seeds: list[int]) -> list[dict]:
     drop = {"name": "drop", "method": "drop" if setting.has_clean else "base"}
-    compared = [{"name": DEFAULT}, drop, {"name": "mask"}]
-    rows = [{"name": "plain"}, *(row | {"seeds": SEEDS} for row in compared)]
-    originals = {"method": "plain", "dataset": str(inputs.dataset("clean")), "seeds": SEEDS}
-    for name in setting.more:
-        rows.append({"name": name} | (originals if name == "clean originals" else {}))
-    rows = [row | start for row in rows]
-    if setting.base_draws:  # whether a mark appears is decided at high noise
-        rows.insert(0, {"name": DRAWS, "method": "plain", "set": {"train.noise_shift": 3}})
+    compared = [{"name": DEFAULT}, {"name": "mask"}, drop]
+    rows = [*(row | {"seeds": seeds} for row in compared), {"name": "plain"}]
+    originals = {"method": "plain", "dataset": str(inputs.dataset("clean"))}
+    rows += [{"name": name} | (originals if name == ORIGINALS else {}) for name in setting.more]
+    if setting.base_draws:
+        return [{"name": DRAWS, "method": "plain"}, *(row | {"after": DRAWS} for row in rows)]
     return rows
 
 
-def compare(inputs: Subjects, name: str, methods: list[str] | None) -> Comparison:
+def compare(inputs: Subjects, name: str, seeds: list[int], methods: list[str] | None) -> Comparison:
     setting, judge = SETTINGS[name], inputs.judge()
     section = {
-        "methods": rows_of(inputs, setting),
+        "methods": rows_of(inputs, setting, seeds),
         "before": "plain",
         "prompts": inputs.prompts(),
         "reference": str(inputs.scenes("reference")),
@@ -114,6 +111,8 @@ if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("out", type=Path)
     parser.add_argument("settings", nargs="*", help=f"of {', '.join(SETTINGS)} (default: all)")
+    # The default was chosen with seeds from 100, and on other scenes.
+    parser.add_argument("--seeds", type=int, default=3, help="of the three compared (default: 3)")
     parser.add_argument("--method", action="append", help="only this row; may be repeated")
     parser.add_argument("--rehearse", action="store_true", help="every step, far too briefly")
     arguments = parser.parse_intermixed_args()
@@ -123,6 +122,6 @@ if __name__ == "__main__":
     logging.getLogger("icd_pipeline").setLevel(logging.INFO)
     inputs = Subjects(arguments.out, arguments.rehearse)
     for name in arguments.settings or SETTINGS:
-        comparison = compare(inputs, name, arguments.method)
+        comparison = compare(inputs, name, list(range(arguments.seeds)), arguments.method)
         for target, is_met in ({} if arguments.method else targets(comparison, name)).items():
             print(f"{name}: {DEFAULT} {target}: {'met' if is_met else 'MISSED'}", flush=True)

@@ -37,7 +37,7 @@ MARKS: dict[str, dict[str, Any]] = {
 MISSED = 0.3  # of the marks of "most", in the dataset "missed"
 BASES: dict[str, dict[str, Any]] = {
     "diffusion": {"steps": 2500, "batch_size": 32},
-    "flow": {"steps": 1500, "batch_size": 16, "scratch.flow": True},
+    "flow": {"steps": 700, "batch_size": 16, "scratch.flow": True},
 }
 
 

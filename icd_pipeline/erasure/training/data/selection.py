@@ -78,11 +78,12 @@ def select_samples(
 
 def require_captions(selection: Selection) -> None:
     total = len(selection.samples)
-    empty = sum(not sample.row["caption"].strip() for sample in selection.samples)
-    if empty > total / 2:
+    empty = [sample.row for sample in selection.samples if not sample.row["caption"].strip()]
+    if len(empty) > total / 2:
         raise IcdError(
-            f"{empty} of {total} captions are empty, and the model would learn to ignore "
-            "prompts; caption the images, or --set train.caption_template='a photo'"
+            f"{len(empty)} of {total} captions are empty, such as that of {empty[0]['source_key']}, "
+            "and the model would learn to ignore prompts; caption the images, or "
+            "--set train.caption_template='a photo'"
         )
 
 
