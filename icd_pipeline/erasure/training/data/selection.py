@@ -81,7 +81,7 @@ def require_captions(selection: Selection) -> None:
     empty = [sample.row for sample in selection.samples if not sample.row["caption"].strip()]
     if len(empty) > total / 2:
         raise IcdError(
-            f"{len(empty)} of {total} captions are empty, such as that of {empty[0]['source_key']}, "
+            f"{len(empty)} of {total} captions are empty, as for {empty[0]['source_key']}, "
             "and the model would learn to ignore prompts; caption the images, or "
             "--set train.caption_template='a photo'"
         )
