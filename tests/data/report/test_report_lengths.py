@@ -1,7 +1,6 @@
 """The report's count of shortened prompts, against what the trainer does to each of them."""
 
 from random import Random
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +8,7 @@ import pyarrow as pa
 from icd_pipeline.core.captions import escape_location_tokens, location_token
 from icd_pipeline.data.report.lengths import Lengths
 from icd_pipeline.erasure.models.clip_tokenizer import clip_tokenizer
-from icd_pipeline.erasure.models.prompts import Naming, Prompter
+from icd_pipeline.erasure.models.prompts import Naming, PromptFitter
 
 NAMES = {"qr": "QR code", "logo": "Zzyzx's logo"}
 FLOOR = 20
@@ -34,8 +33,7 @@ WORDS = [
 def test_the_same_prompts_are_shortened_and_lose_cells():
     tokenizer = clip_tokenizer()
     tokenizer.add_tokens([location_token(cell) for cell in range(64)])
-    encoder = SimpleNamespace(config=SimpleNamespace(max_position_embeddings=77))
-    prompter = Prompter(SimpleNamespace(tokenizers=[tokenizer], encoders=[encoder]))
+    prompter = PromptFitter([tokenizer], 77)
     lengths, rng, outcomes = Lengths(list(NAMES.values()), FLOOR), Random(0), set()
     naming, plain = Naming(exact=NAMES), ["a " * count for count in range(80)]
     for _ in range(3):  # later batches meet remembered words

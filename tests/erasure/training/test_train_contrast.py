@@ -46,8 +46,9 @@ def test_a_prompt_names_its_own_samples_concepts(tmp_path, tmp_path_factory):
 
 
 def test_a_users_own_loop_gets_the_papers_weights_in_either_mode(tmp_path_factory):
-    data, model = (icd.TorchDataset(built(tmp_path_factory), overrides=one) for one in ({}, MODEL))
-    weights = [torch.stack([one[n]["weights"] for n in range(8)]) for one in (data, model)]
+    modes = {"train.method": "paper"}, MODEL
+    datasets = [icd.TorchDataset(built(tmp_path_factory), overrides=mode) for mode in modes]
+    weights = [torch.stack([data[n]["weights"] for n in range(8)]) for data in datasets]
     assert torch.equal(*weights) and 0 < weights[0].min() < 0.5
 
 
