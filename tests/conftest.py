@@ -7,6 +7,9 @@ from support import SHARED
 
 # Tests run in one process a core, and torch crawls when its threads must share cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Ray reads these when it is first imported, which any test file may do.
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # which keeps it on loopback
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -72,7 +72,7 @@ def test_watermarks_lie_where_their_layout_says(style, layout, tmp_path):
     fields = {"styles": style, "layouts": layout}
     if style == "file":
         Image.new("RGBA", (60, 24), "red").save(tmp_path / "logo.png")
-        fields["logos"] = tmp_path
+        fields["logos"] = {"folder": tmp_path}
     for _, boxes in drawn("watermark", fields, count=12):
         x0, y0, x1, y1 = boxes[0]
         across, down = min(x0, 256 - x1), min(y0, 256 - y1)

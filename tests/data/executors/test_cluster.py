@@ -27,8 +27,6 @@ def cluster(tmp_path, monkeypatch):
     # With no such file in its home, Ray's head asks cloud providers' metadata servers who it is.
     write_files(tmp_path / "home", {"ray_bootstrap_config.yaml": "provider: {type: local}\n"})
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which keeps it on loopback
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     from ray.cluster_utils import Cluster
 
