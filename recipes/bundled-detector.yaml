@@ -1,7 +1,7 @@
-# Rebuilds the bundled detector from its first weights, in the project's root:
+# Goes on from the bundled detector's weights with web images, in the project's root:
 #   git show 078cffe:detectors/bundled.onnx > first.onnx
-#   icd fit-detector bundled.onnx --recipe bundled-detector
-# data_cards/bundled-detector.md describes the data and its terms.
+#   icd fit-detector web.onnx --recipe bundled-detector
+# data_cards/bundled-detector.md describes the data, and says why the result does not ship.
 inject:
   qr: {share: 0.12, size: [0.05, 0.8], rotation: [-25, 25], quiet_zone: [0, 4], opacity: [0.75, 1],
        coloured: 0.3, min_module_pixels: 1, box_around: ink}

@@ -26,7 +26,7 @@ def test_a_small_code_in_a_large_photo_is_found(size, through_torch, monkeypatch
     photo = scene((size[0] // 10, size[1] // 10)).resize(size)
     code = qrcode.make("https://example.com/1", border=1).get_image().convert("RGB")
     photo.paste(code.resize((100, 100), Image.Resampling.NEAREST), (1400, 2400))
-    detector = parse_detector({"name": "bundled", "closer": 1280})
+    detector = parse_detector("bundled")
     if through_torch:
         network = GpuNetwork(detector.files()[0], detector._info, torch.device("cpu"))
         monkeypatch.setitem(vars(detector), "_on_gpu", network)
