@@ -102,6 +102,15 @@ def run_update(
     later = {name: new.recipe[name] for name in (*LATER_SECTIONS, "limit")}
     spec.manifest = old.model_copy(update=kept | {"recipe": old.recipe | later})
     summary = update(spec, before, executor)
+    weights = {run.label: run.weights for run in runs}
+    for step in steps:
+        if weights.get(step.label) and weights[step.label] != checksum_files(step.detector.files()):
+            log.warning(
+                "the detector %s has changed since this annotation was begun. Earlier images keep "
+                "their labels, and any new ones get the new detector's. To label all alike, "
+                "annotate it into a new OUT.",
+                step.label,
+            )
     _warn_of_missed_detectors(spec.manifest, summary)
     return with_caption_hints(summary, out, source)
 
