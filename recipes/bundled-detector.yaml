@@ -1,5 +1,4 @@
 # Goes on from the bundled detector's weights with web images, in the project's root:
-#   git show 078cffe:detectors/bundled.onnx > first.onnx
 #   icd fit-detector web.onnx --recipe bundled-detector
 # data_cards/bundled-detector.md describes the data, and says why the result does not ship.
 inject:
@@ -18,7 +17,6 @@ inject:
       leave_out: [00010.png, 00014.png, "0035[3-9].png", "003[6-9]?.png", "004??.png"]
 
 fit:
-  init: first.onnx
   closer: 1280
   steps: 5400
   learning_rate: 0.0009

@@ -188,8 +188,9 @@ def test_threshold_decides_what_is_measured(photos, threshold, found):
 
 
 def test_scores_go_to_their_folder_again_but_not_among_other_files(photos, capsys):
+    plot = {"plot": "precision-recall.png"}
     for _ in range(2):
         summary = summary_of("score-detector photos scores --detector zxing", capsys)
-        assert json.loads(Path("scores/scores.json").read_text()) == summary
+        assert json.loads(Path("scores/scores.json").read_text()) == summary | plot
     assert main(["score-detector", "photos", ".", "--detector", "zxing"]) == 1
     assert "other files" in capsys.readouterr().err

@@ -156,7 +156,8 @@ def test_the_command_scores_injected_truth_and_plots(tmp_path, capsys):
     (score,) = summary["scores"]  # nothing is known of text, which the recipe did not inject
     assert 0 < score["image"]["positives"] < summary["images"] == 10
     assert score["image"]["f1"] == 1 and score["cell"]["f1"] > 0.95
-    assert summary == json.loads((tmp_path / "out" / "scores.json").read_text())
+    stored = json.loads((tmp_path / "out" / "scores.json").read_text())
+    assert stored == summary | {"plot": "precision-recall.png"}
     assert (np.array(Image.open(summary["plot"]).convert("RGB")) == (31, 119, 180)).all(2).any()
 
 
