@@ -97,8 +97,8 @@ class _Index:
 
     def match(self, image: CocoImage, clues: _Clues) -> Match | None:
         if copies := [row for checksum in clues.checksums for row in self._by_checksum[checksum]]:
-            own = next((row for row in copies if row["key"] in clues.keys), copies[0])
-            return Match(own["key"], False)
+            best_copy = next((row for row in copies if row["key"] in clues.keys), copies[0])
+            return Match(best_copy["key"], False)
         named = self._named(clues.paths)
         keyed = [self._by_key[key] for key in clues.keys if key in self._by_key]
         if (

@@ -31,8 +31,8 @@ def annotation_recipe(
     if before is None:
         return load_recipe(recipe, pairs).model_copy(update={"inject": {}}).narrowed(concepts)
     # Stored splits stay, but whether new images are held out is each new dataset's own matter.
-    own = ("limit", "captions") if in_place else ("limit", "captions", "test_share")
-    base = {name: value for name, value in before.recipe_base.items() if name not in own}
+    fresh = ("limit", "captions") if in_place else ("limit", "captions", "test_share")
+    base = {name: value for name, value in before.recipe_base.items() if name not in fresh}
     others = [(name, value) for name, value in pairs if not name.startswith("captions")]
     derived = BEFORE in before.manifest.fingerprints
     kept = _tuned(before, load_recipe(recipe, others).captions, stored_wins=in_place and derived)

@@ -103,8 +103,8 @@ def _coco_rows(images: list[TableRow], annotations: Any) -> list[TableRow]:
             captions.setdefault(str(annotation.get("image_id")), []).append(annotation["caption"])
     rows = []
     for image in images:
-        own = captions.pop(str(image.get("id")), [])
-        rows += [image | {"caption": caption} for caption in own] or [image]
+        texts = captions.pop(str(image.get("id")), [])
+        rows += [image | {"caption": caption} for caption in texts] or [image]
     lost = chain.from_iterable(captions.values())
     return rows + [{"file_name": None, "caption": caption} for caption in lost]
 

@@ -127,8 +127,10 @@ class Catalog:
         self._index("key")
         key = group_key(image.name, bool(self.archive)) or ""
         group = self._select(f"key = ? AND kind != {_LISTING} ORDER BY name", key)
-        own = (entry for entry in entries_of(key, group, self.archive) if entry.image == image.span)
-        return next(own, Entry(image.span.file, image.name, image.span))
+        found = (
+            entry for entry in entries_of(key, group, self.archive) if entry.image == image.span
+        )
+        return next(found, Entry(image.span.file, image.name, image.span))
 
     def entries(self) -> Iterator[Entry]:
         """An archive's samples in the order that they start in; a folder's by name."""

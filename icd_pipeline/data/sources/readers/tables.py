@@ -40,9 +40,12 @@ class _Search:
     def __init__(self, root: Path, table: str) -> None:
         self._root, self._table = root, table
         self._folder, self._inside = posixpath.split(table)
-        own = (root / table).parent.name
-        if _BESIDE_IMAGES.fullmatch(own) and (self._folder or not is_url(root)):
-            self._folder, self._inside = rows.relative_to_root(table, ".."), f"{own}/{self._inside}"
+        parent = (root / table).parent.name
+        if _BESIDE_IMAGES.fullmatch(parent) and (self._folder or not is_url(root)):
+            self._folder, self._inside = (
+                rows.relative_to_root(table, ".."),
+                f"{parent}/{self._inside}",
+            )
         self._catalog = Catalog()
         self._finder: Finder | None = None
 
