@@ -28,6 +28,7 @@ from icd_pipeline.erasure.models.loading import check_path
 from icd_pipeline.erasure.models.settings import ModelSource
 from icd_pipeline.erasure.sampling.prompts import Prompt
 from icd_pipeline.erasure.sampling.settings import GenerateSettings
+from icd_pipeline.erasure.training.defaults import TOKEN_FIELDS
 from icd_pipeline.erasure.training.settings import OPERATIONAL
 from icd_pipeline.errors import IcdError, memory_advice
 from icd_pipeline.recipe import Recipe, load_recipe
@@ -176,6 +177,9 @@ class Benchmark:
         data = setup.dataset.manifest.fingerprint, trial.concepts
         # Without the defaults, so that a new setting leaves finished rows alone.
         training = recipe.train.model_dump_json(exclude=OPERATIONAL, exclude_defaults=True), gain
+        # Unless they are set, these follow the model; so to set their own default is a change.
+        if pinned := sorted(TOKEN_FIELDS & recipe.train.model_fields_set):
+            key = key_of(key, pinned)
         captions = recipe.captions.model_dump_json()
         key = key_of(key, setup.method_key, training, captions, data, seed, KEY_VERSION)
         folder = self._folder("models", setup, seed, key)

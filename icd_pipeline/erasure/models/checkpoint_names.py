@@ -65,6 +65,19 @@ def open_clip(encoder: Any, tokenizer: Any, prefix: str) -> Tensors:
     return _under(prefix, tensors)
 
 
+def from_open_clip(encoder: Any, tensors: Tensors) -> Tensors:
+    """The encoder's weights, out of those of an open_clip model."""
+    weights = {}
+    for name in encoder.state_dict():
+        theirs = _renamed(name.removeprefix(CLIP_PREFIX), _OPEN_CLIP)
+        if part := re.search(r"\b([qkv])_proj\.", theirs):
+            joined = tensors[theirs.replace(part[0], "in_proj_")]
+            weights[name] = joined.chunk(3)["qkv".index(part[1])]
+        else:
+            weights[name] = tensors[theirs]
+    return weights
+
+
 def _text_weights(encoder: Any, tokenizer: Any) -> Tensors:
     """Without added tokens: those tools have CLIP's own vocabulary, and no room for more."""
     weights = {

@@ -121,6 +121,11 @@ class Family:
         return [min(limits)] * len(self.encoders)
 
     @property
+    def has_costly_encoders(self) -> bool:
+        """Whether training should keep each prompt's states, as long as no text weight learns."""
+        return self.large
+
+    @property
     def prompt_template(self) -> str:
         """The text that is tokenized, with {} for the prompt."""
         return "{}"

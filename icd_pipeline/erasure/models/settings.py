@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from pydantic import Field
 
+from icd_pipeline.core.clip_vocabulary import CLIP_LENGTH
 from icd_pipeline.core.settings import Settings
 
 SCRATCH = "scratch"
@@ -46,3 +47,5 @@ class ScratchSettings(Settings):
     flow: bool = Field(default=False, description="flow matching, as in SD 3 and Flux")
     text_width: int = Field(default=64, ge=16, multiple_of=16)
     text_layers: int = Field(default=2, ge=1)
+    text_tower: str | None = Field(default=None, description="an open_clip model's; stays frozen")
+    prompt_length: int = Field(default=CLIP_LENGTH, ge=8, le=CLIP_LENGTH, description="in tokens")

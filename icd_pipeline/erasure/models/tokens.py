@@ -1,6 +1,7 @@
 """Location tokens, and training a few rows of an embedding table while the rest stay exact."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +17,11 @@ def location_tokens(grid: Grid) -> list[str]:
 
 
 @torch.no_grad()
-def add_location_tokens(family: Family, grid: Grid) -> None:
-    """Tokens that the model has from an earlier erasure keep what they learned."""
+def add_location_tokens(family: Family, grid: Grid, scale: float | Literal["word"] = 1) -> None:
+    """They start as `sine_cosine` times `scale`, or no longer than each encoder's usual word.
+
+    Tokens that the model has from an earlier erasure keep what they learned.
+    """
     tokens = location_tokens(grid)
     for tokenizer, encoder in zip(family.tokenizers, family.encoders, strict=True):
         known = tokenizer.get_added_vocab()
@@ -30,12 +34,19 @@ def add_location_tokens(family: Family, grid: Grid) -> None:
             with torch.random.fork_rng(devices=[]):
                 encoder.resize_token_embeddings(max(ids) + 1, mean_resizing=False)
         table = encoder.get_input_embeddings().weight.requires_grad_(False)
-        table[ids] = sine_cosine(grid, table.shape[1])[new].to(table)
+        code = sine_cosine(grid, table.shape[1])
+        factor = _word_scale(table[: tokenizer.vocab_size], code) if scale == "word" else scale
+        table[ids] = (factor * code[new]).to(table)
         # With the id 2, which old checkpoints give, CLIP pools at the prompt's highest token id,
         # and a location token would take over SDXL's pooled embedding.
         for holder in (encoder.config, *encoder.modules()):
             if hasattr(holder, "eos_token_id"):
                 holder.eos_token_id = tokenizer.eos_token_id
+
+
+def _word_scale(words: Tensor, code: Tensor) -> float:
+    word_length = words.norm(dim=1).float().median()
+    return min(1, float(word_length / code.norm(dim=1).mean()))
 
 
 def sine_cosine(grid: Grid, width: int) -> Tensor:

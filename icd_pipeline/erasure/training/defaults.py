@@ -1,12 +1,13 @@
 """The settings that the recipe leaves open, chosen for the model and the device."""
 
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.erasure.models.family import Family
+from icd_pipeline.erasure.models.noise import Diffusion
 from icd_pipeline.erasure.models.placement import Savings, needed_savings
 from icd_pipeline.erasure.sampling.sampler import settings_for
 from icd_pipeline.erasure.training import objectives
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # A frozen model is still apt to draw the concept, so it must be steered away in every step.
 MODEL_REMOVAL_SAMPLING = {"negative_window": 1, "negative_cells": "typical"}
+TOKEN_FIELDS = {"token_scale", "noise_shift"}  # those that `with_token_defaults` may fill in
 
 
 class Choices(NamedTuple):
@@ -51,6 +53,20 @@ def with_family_defaults(recipe: Recipe, family: Family) -> Recipe:
     return recipe.model_copy(update={"generate": generate})
 
 
+def with_token_defaults(recipe: Recipe, family: Family) -> Recipe:
+    """How location tokens start and learn, as chosen on CLIP's text tower; see docs/results.md."""
+    train = recipe.train
+    defaults: dict[str, Any] = {}
+    has_real_encoder = family.published or family.has_costly_encoders
+    if has_real_encoder and not train.embeddings_only:
+        # Beside a caption, tokens 50 times as long as its words would drown it.
+        defaults["token_scale"] = "word"
+    if train.contrast and isinstance(family.noise_process, Diffusion):
+        # Whether a mark appears is decided at high noise, to which flow models lean already.
+        defaults["noise_shift"] = 3.0
+    return recipe.model_copy(update={"train": train.with_defaults(defaults)})
+
+
 def choose_savings(
     settings: TrainSettings, family: Family, choices: Choices, device: torch.device
 ) -> Savings:
@@ -75,7 +91,9 @@ def choose(settings: TrainSettings, family: Family, device: torch.device) -> Cho
     if (settings.resolution or 0) % family.side_multiple:
         multiple = family.side_multiple
         raise IcdError(f"train.resolution must be a multiple of {multiple} for this model")
-    embedding_rate = (settings.learning_rate or 0.1) if trainable == "embeddings" else 0.01
+    embedding_rate = 0.001 if settings.token_scale == "word" else 0.01
+    if trainable == "embeddings":
+        embedding_rate = settings.learning_rate or 0.1
     return Choices(
         trainable=trainable,
         steps=settings.steps or steps,
@@ -93,7 +111,7 @@ def _trainable(settings: TrainSettings, family: Family, device: torch.device) ->
     if settings.trainable:
         return settings.trainable
     if not family.pretrained:
-        return "all"
+        return "unet" if settings.scratch.text_tower else "all"
     if family.large:
         return "lora"
     if can_train_whole(family.denoiser, device):

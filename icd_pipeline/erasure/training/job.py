@@ -16,6 +16,7 @@ from icd_pipeline.erasure.sampling.negative import Negatives
 from icd_pipeline.erasure.sampling.sampler import Sampler
 from icd_pipeline.erasure.training.cluster import Cluster
 from icd_pipeline.erasure.training.data.buckets import bucket_sizes, is_enlarged, ladder
+from icd_pipeline.erasure.training.data.intact import favour_intact
 from icd_pipeline.erasure.training.data.plan import BatchPlan
 from icd_pipeline.erasure.training.data.selection import require_captions, select_samples
 from icd_pipeline.erasure.training.defaults import (
@@ -23,6 +24,7 @@ from icd_pipeline.erasure.training.defaults import (
     choose_savings,
     find_objective,
     with_family_defaults,
+    with_token_defaults,
 )
 from icd_pipeline.erasure.training.folder import RunFolder
 from icd_pipeline.erasure.training.geom_erasing import concept_names, image_size, training_caption
@@ -62,8 +64,10 @@ class TrainingJob:
         if family.published:  # a scratch model does train on a CPU
             refuse_idle_gpu()
         recipe = with_family_defaults(recipe, family)
-        if self.earlier and self.earlier.default_method == "paper":
+        if self.earlier and self.earlier.default_method == "paper":  # a run of version 0.1.0
             recipe = defaulting_to_paper(recipe)
+        else:
+            recipe = with_token_defaults(recipe, family)
         self.choices = choices = choose(recipe.train, family, cluster.device)
         recipe, self.visibility = survey(dataset, recipe, concepts, choices.size)
         self.recipe = recipe
@@ -72,7 +76,8 @@ class TrainingJob:
         batch = choices.batch_size * cluster.size
         self.rank_slice = cluster.rank_slice(batch)
         needed = len(dataset) if settings.epochs else choices.steps * batch
-        self.selection = select_samples(dataset, recipe, concepts, needed)
+        selection = select_samples(dataset, recipe, concepts, needed)
+        self.selection = favour_intact(dataset, selection, recipe)
         self.plan = self._plan(batch)
         self.choices = choices._replace(steps=self.plan.steps)
         self.examples = self.plan.examples()
@@ -80,7 +85,7 @@ class TrainingJob:
         fingerprint = family.fingerprint()  # before any token is added
         self.record = self._new_record()
         if settings.location:
-            tokens.add_location_tokens(family, recipe.captions.grid)
+            tokens.add_location_tokens(family, recipe.captions.grid, settings.token_scale)
         self.prompter, self.names = Prompter(family), concept_names(recipe, self.plan.concepts)
         self.sampler = Sampler(family, self.prompter, recipe.generate)
         self.objective = (objective or find_objective(settings))(self)

@@ -105,7 +105,7 @@ class TrainableModel(nn.Module):
         self.objective.to(device)
         nn.Module.to(family.vae, device, family.vae_dtype(dtype))
         text_learns = any(weights.requires_grad for weights in self.encoders.parameters())
-        if family.large and not text_learns:
+        if family.has_costly_encoders and not text_learns:
             self.prompt_cache = PromptCache(family, device)
             self.encoders = nn.ModuleList()  # so that DDP does not look for them on the device
 

@@ -90,7 +90,7 @@ def _announce(job: TrainingJob, model: TrainableModel) -> None:
     log.info(
         "Training %s of %s on %s: %d steps of %d, from %d of %d samples.",
         *(choices.trainable, job.family.title, job.cluster.device, plan.steps),
-        *(plan.batch_size, len(plan.samples), job.selection.available),
+        *(plan.batch_size, len(_distinct_samples(job)), job.selection.available),
     )
     result = export.size(job, sum(weights.nbytes for weights in model.trained().values()))
     saved = checkpoint.size(model)
@@ -100,6 +100,11 @@ def _announce(job: TrainingJob, model: TrainableModel) -> None:
     require_room(job.folder.path, needed, "checkpoints and the result", "choose another OUT")
     if job.family.has_safety_checker and job.settings.previews:
         log.info("Sample sheets are drawn without the safety checker; the saved model keeps it.")
+
+
+def _distinct_samples(job: TrainingJob) -> dict[str, bool]:
+    """Whether each is marked, by its key. The plan lists a favoured sample several times."""
+    return {sample.row["key"]: sample.marked for sample in job.plan.samples}
 
 
 def _train(job: TrainingJob, model: TrainableModel) -> TrainSummary:
@@ -151,6 +156,7 @@ def _summary(trainer: Trainer, progress: Progress, speed: Speed, **measured: Any
     plan, choices, device = job.plan, job.choices, job.cluster.device
     tenth = max(1, plan.steps // 10)
     on_gpu = device.type == "cuda"
+    is_marked = _distinct_samples(job)
     return TrainSummary(
         out=job.folder.path,
         family=job.family.title,
@@ -166,8 +172,8 @@ def _summary(trainer: Trainer, progress: Progress, speed: Speed, **measured: Any
             name for name, dtype in DTYPE_NAMES.items() if str(choices.dtype) == f"torch.{dtype}"
         ),
         samples_available=job.selection.available,
-        samples_planned=len(plan.samples),
-        samples_marked=sum(sample.marked for sample in plan.samples),
+        samples_planned=len(is_marked),
+        samples_marked=sum(is_marked.values()),
         steps_per_epoch=plan.steps_per_epoch,
         repeats_per_epoch=plan.repeats_per_epoch,
         buckets={f"{w}x{h}": len(bucket) for (w, h), bucket in sorted(plan.buckets.items())},

@@ -37,15 +37,18 @@ class TrainSettings(Settings):
     inside_weight: float = Field(default=0, ge=0)
     margin: Share = Field(default=0.01, description="around a filled box; of the shorter side")
     fill_weight: float = Field(default=0.25, ge=0, description="where no image is ever clean")
+    favour_intact: bool = Field(default=True, description="boxes that hide less come more often")
 
     # Model Removal's own loss: see objectives/contrast.py.
     contrast: bool = Field(default_factory=lambda fields: fields.get("mode") == "model")
     contrast_weight: PositiveFloat = Field(default=3, description="in place of `inside_weight`")
+    contrast_places: PositiveInt | None = Field(default=None, description="prompts in a step")
     gain: PositiveFloat | None = Field(default=None, description="by default, from the guidance")
 
     # A file of objectives/, and never an import path: a dataset's stored recipe may set it.
     objective: str | None = Field(default=None, pattern=r"^\w+$")
     trainable: Trainable | None = None
+    token_scale: PositiveFloat | Literal["word"] = Field(default=1.0, description="of new tokens")
     lora_rank: PositiveInt = 16
     scratch: ScratchSettings = ScratchSettings()
 
@@ -102,6 +105,11 @@ class TrainSettings(Settings):
     def fills(self) -> bool:
         """Whether the marks are painted over; see filling.py."""
         return self.method == "fill" and self.reweight
+
+    @property
+    def favours_intact(self) -> bool:
+        """Whether marked samples are drawn by how little is hidden; see data/intact.py."""
+        return self.fills and self.favour_intact
 
     @property
     def erases(self) -> bool:

@@ -4,10 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Any, Self, TypedDict
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from icd_pipeline.core.captions import label
 from icd_pipeline.core.geometry import Size
 from icd_pipeline.data.shards.dataset import Dataset
 from icd_pipeline.data.stored_recipe import override_stored_recipe
@@ -15,6 +17,7 @@ from icd_pipeline.erasure.models.prompts import PromptFitter
 from icd_pipeline.erasure.models.tokens import location_tokens
 from icd_pipeline.erasure.training import filling, geom_erasing
 from icd_pipeline.erasure.training.data.images import Spool, render_view
+from icd_pipeline.erasure.training.data.intact import showing_odds
 from icd_pipeline.erasure.training.survey import survey
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Overrides, RecipeLike
@@ -123,6 +126,15 @@ class TorchDataset(torch.utils.data.Dataset[Item]):
         """Shorten prompts as `icd train` does, or the tokenizer cuts off their location tokens."""
         self.items.fit_prompts(*tokenizers)
         return self
+
+    def odds(self) -> list[float]:
+        """How often `icd train` would show each item, for torch's `WeightedRandomSampler`."""
+        rows, captions = self._rows.to_pylist(), self.recipe.captions
+        marked = [index for index, row in enumerate(rows) if label(row, captions, self.concepts)]
+        marked_rows = [rows[index] for index in marked]
+        odds = np.ones(len(rows))
+        odds[marked] = showing_odds(self._data, marked_rows, self.recipe, self.concepts)
+        return odds.tolist()
 
     def __len__(self) -> int:
         return len(self._rows)

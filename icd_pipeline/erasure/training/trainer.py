@@ -118,9 +118,11 @@ def _optimiser(trained: dict[str, nn.Parameter], job: TrainingJob) -> torch.opti
     for name, weights in trained.items():
         # Muon is for the hidden layers: not for tables, nor for what reads and writes the image.
         is_outer = re.search(r"_embedding\.weight|\.conv_(in|out)\.", name)
+        # Nor for what pools a text tower's states: there it would cost as much as all the step.
+        pools_tower = job.family.has_costly_encoders and ".add_embedding.pool." in name
         if name.endswith(".rows"):
             embeddings.append(weights)
-        elif is_muon and weights.ndim > 1 and not is_outer:
+        elif is_muon and weights.ndim > 1 and not (is_outer or pools_tower):
             matrices.append(weights)
         else:
             others.append(weights)

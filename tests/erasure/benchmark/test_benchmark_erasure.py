@@ -50,8 +50,13 @@ def icr(tmp_path_factory):
     every = root / "every image marked"
     icd.build(root / "scenes", every, recipe, overrides={"inject.logo.share": 1}, workers=1)
     on_every = [{"name": name, "dataset": str(every)} for name in ("plain", "geom-erasing")]
-    longer = {"train.steps": 160, "train.embedding_learning_rate": 0.3}
-    rows = ["base", *on_every, "paper", {"name": "model-removal", "set": longer}]
+    # At so low a guidance, a negative prompt hardly acts unless it is scaled up.
+    tokens = {
+        "train.steps": 120,
+        "train.embedding_learning_rate": 0.3,
+        "generate.negative_scale": 4,
+    }
+    rows = ["base", *on_every, "paper", {"name": "model-removal", "set": tokens}]
     section = {"methods": rows, "implicitness": []}
     comparison = icd.benchmark(
         root / "set", root / "out", root / "base", recipe=RECIPE | {"benchmark": section}
@@ -73,5 +78,5 @@ def test_the_papers_method_removes_most_of_it_when_some_images_are_clean(icr):
 
 
 def test_model_removal_removes_much_of_it(icr):
-    # Two to three fifths are left, depending on the base model.
-    assert icr["model-removal"] <= 0.65 * icr["base"]
+    # About a seventh is left; untrained tokens leave five sixths.
+    assert icr["model-removal"] <= 0.5 * icr["base"]

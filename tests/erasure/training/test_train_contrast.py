@@ -166,3 +166,10 @@ def test_a_run_of_format_1_is_refused_and_left_alone(tmp_path, tmp_path_factory)
         with pytest.raises(icd.IcdError, match=r"format 1.*train again in a new OUT"):
             use()
     assert (run / "icd.json").read_text() == record
+
+
+@pytest.mark.parametrize(("places", "distinct"), [(None, range(5, 9)), (2, [2])])
+def test_a_step_can_share_a_few_prompts(tmp_path, tmp_path_factory, places, distinct):
+    settings = {"train.mode": "model", "train.batch_size": 8, "train.contrast_places": places}
+    run = planned(marked(tmp_path, 32), checkpoint(tmp_path_factory), settings)
+    assert len(batches_of(run, tmp_path)(0).input_ids.unique(dim=0)) in distinct

@@ -5,6 +5,7 @@ diffusers loads it like any other.
 """
 
 import json
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -23,8 +24,10 @@ from transformers import CLIPTextConfig, CLIPTextModel
 
 from icd_pipeline.erasure.models.clip_tokenizer import clip_tokenizer
 from icd_pipeline.erasure.models.families.stable_diffusion import StableDiffusion
+from icd_pipeline.erasure.models.family import Text
 from icd_pipeline.erasure.models.noise import Diffusion, FlowMatching, NoiseProcess
 from icd_pipeline.erasure.models.settings import SCRATCH, ScratchSettings
+from icd_pipeline.erasure.models.text_tower import load_text_tower
 from icd_pipeline.errors import IcdError
 from icd_pipeline.recipe import Recipe
 from icd_pipeline.system.devices import Precision, choose_dtype, has_fast_bf16
@@ -33,6 +36,7 @@ LOWEST_SIDE = 8
 HIGHEST_DETAIL_WEIGHT = 20
 # The tiny decoder starts with a tanh, which is linear for latents scaled down by this much.
 HEADROOM = 100.0
+TOWER_WIDTH = 256  # from here on, the text encoder costs more than the UNet
 
 
 class Scratch(StableDiffusion):
@@ -52,13 +56,15 @@ class Scratch(StableDiffusion):
         largest = 32 if device.type == "cpu" else 64
         side = recipe.train.resolution or min(recipe.size, largest) // 8 * 8
         settings, tokenizer = recipe.train.scratch, clip_tokenizer()
+        tokenizer.model_max_length = settings.prompt_length
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(recipe.seed)
+            vae, encoder = _pass_through(), _text_encoder(settings, tokenizer)
             pipeline = cls.pipeline_class(
-                vae=_pass_through(),
-                text_encoder=_text_encoder(settings, tokenizer),
+                vae=vae,
+                text_encoder=encoder,
                 tokenizer=tokenizer,
-                unet=_unet(settings, side),
+                unet=_unet(settings, side, encoder.config.hidden_size),
                 scheduler=_scheduler(settings),
                 safety_checker=None,
                 feature_extractor=None,
@@ -84,9 +90,21 @@ class Scratch(StableDiffusion):
         is_flow = scheduler.config.get("use_flow_sigmas")
         return FlowMatching(scheduler) if is_flow else Diffusion(scheduler)
 
+    @property
+    def has_costly_encoders(self) -> bool:
+        return self.encoders[0].config.hidden_size >= TOWER_WIDTH
+
     def default_steps_and_batch(self, trainable: str, device: torch.device) -> tuple[int, int]:
         from_nothing, batch_size = (1000, 32) if device.type == "cpu" else (3000, 256)
-        return {"all": from_nothing, "embeddings": 800}.get(trainable, 400), batch_size
+        steps = {"all": from_nothing, "embeddings": 800}.get(self._as_whole(trainable), 400)
+        return steps, batch_size
+
+    def default_learning_rate(self, trainable: str) -> float:
+        return super().default_learning_rate(self._as_whole(trainable))
+
+    def _as_whole(self, trainable: str) -> str:
+        """Beside a frozen text tower, a new model's UNet is all that there is to train."""
+        return "all" if trainable == "unet" and not self.pretrained else trainable
 
     def training_dtype(self, precision: Precision, device: torch.device) -> torch.dtype:
         prefers_bf16 = precision == "auto" and has_fast_bf16(device)  # on a CPU too
@@ -105,6 +123,12 @@ class Scratch(StableDiffusion):
             return 1.0
         _, noise_scale = self.noise_process.scales(timesteps)
         return noise_scale.pow(-2).clamp(max=HIGHEST_DETAIL_WEIGHT)
+
+    def encode_text(self, ids: Sequence[Tensor], unconditional: bool = False) -> Text:
+        if not self.has_costly_encoders:
+            return super().encode_text(ids, unconditional)
+        distinct, positions = ids[0].unique(dim=0, return_inverse=True)
+        return {"states": super().encode_text([distinct])["states"][positions]}
 
     def save(self, folder: Path) -> None:
         super().save(folder)
@@ -147,7 +171,9 @@ def _scheduler(settings: ScratchSettings) -> Any:
     )
 
 
-def _text_encoder(settings: ScratchSettings, tokenizer: Any) -> nn.Module:
+def _text_encoder(settings: ScratchSettings, tokenizer: Any) -> CLIPTextModel:
+    if settings.text_tower:
+        return load_text_tower(settings.text_tower, tokenizer)
     config = CLIPTextConfig(
         vocab_size=len(tokenizer),
         hidden_size=settings.text_width,
@@ -188,7 +214,7 @@ def _levels(settings: ScratchSettings, side: int) -> list[Level]:
     return [Level(width * min(2**level, 4), layers, on, on) for level, on in enumerate(attends)]
 
 
-def _unet(settings: ScratchSettings, side: int) -> nn.Module:
+def _unet(settings: ScratchSettings, side: int, text_width: int) -> nn.Module:
     levels = _levels(settings, side)
     # As in SDXL, the pooled prompt joins the timestep, and so reaches every block.
     pooling = {"addition_embed_type": "text", "addition_embed_type_num_heads": 4}
@@ -200,7 +226,7 @@ def _unet(settings: ScratchSettings, side: int) -> nn.Module:
         down_block_types=["CrossAttn" * level.attends_down + "DownBlock2D" for level in levels],
         up_block_types=["CrossAttn" * level.attends_up + "UpBlock2D" for level in levels[::-1]],
         layers_per_block=[level.layers for level in levels],
-        cross_attention_dim=settings.text_width,
+        cross_attention_dim=text_width,
         attention_head_dim=max(1, settings.width // 8),  # diffusers' name for the head count
         norm_num_groups=4 if settings.thin or settings.compact else 8,
         use_linear_projection=True,

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 PAPERS_MARKED_SHARE = 0.5
 # Clean samples can stand in for marked ones if there are enough in all, and for each word.
 ENOUGH_CLEAN, ENOUGH_FOR_A_WORD = 500, 100
+SURPLUS = 4  # of marked samples, so that a large dataset's most intact ones need no repeats
 # Without the derived and the unused, which are most of a row.
 COLUMNS = [name for name in Row.__annotations__ if name not in ("prompt", "cells", "metadata")]
 
@@ -36,6 +37,7 @@ class Selection(NamedTuple):
     samples: list[SelectedSample]
     concepts: list[str]
     available: int
+    marked_candidates: Sequence[SelectedSample] = ()  # those picked, and some to spare
 
 
 def select_samples(
@@ -43,7 +45,8 @@ def select_samples(
 ) -> Selection:
     """Up to `needed` samples, with as many marked by `concepts` as `train.marked_share` asks."""
     settings, captions = recipe.train, recipe.captions
-    marked, clean = Reservoir[SelectedSample](needed), Reservoir[SelectedSample](needed)
+    marked = Reservoir[SelectedSample](needed * (SURPLUS if settings.favours_intact else 1))
+    clean = Reservoir[SelectedSample](needed)
     seen: set[str] = set()
     available = 0
     for number, shard in enumerate(dataset.shards):
@@ -71,9 +74,9 @@ def select_samples(
         is_reviewed = all(set(chosen) <= set(sample.row["reviewed"]) for sample in clean_samples)
         # A detector's clean samples hold the marks that it missed, and filled ones thin those out.
         if is_reviewed or not is_detected:
-            marked_samples = _not_covered(marked_samples, clean_samples)
+            marked_samples = _not_covered(marked_samples, clean_samples, needed)
     samples = _mix(marked_samples, clean_samples, needed, settings)
-    return Selection(samples, chosen if needs_concept else [], available)
+    return Selection(samples, chosen if needs_concept else [], available, marked_samples)
 
 
 def require_captions(selection: Selection) -> None:
@@ -87,15 +90,17 @@ def require_captions(selection: Selection) -> None:
         )
 
 
-def _not_covered(marked: list[SelectedSample], clean: list[SelectedSample]) -> list[SelectedSample]:
+def _not_covered(
+    marked: list[SelectedSample], clean: list[SelectedSample], needed: int
+) -> list[SelectedSample]:
     """The marked samples whose captions say something that too few clean ones do, or nothing."""
-    if len(clean) < max(ENOUGH_CLEAN, len(marked) / 4):
+    if len(clean) < max(ENOUGH_CLEAN, min(len(marked), needed) / 4):
         return marked
-    counts = Counter(word for sample in clean for word in _words(sample))
+    counts = Counter(word for sample in clean for word in caption_words(sample.row))
     kept = [
         sample
         for sample in marked
-        if min((counts[word] for word in _words(sample)), default=0) < ENOUGH_FOR_A_WORD
+        if min((counts[word] for word in caption_words(sample.row)), default=0) < ENOUGH_FOR_A_WORD
     ]
     if left_out := len(marked) - len(kept):
         log.info(
@@ -106,8 +111,8 @@ def _not_covered(marked: list[SelectedSample], clean: list[SelectedSample]) -> l
     return kept
 
 
-def _words(sample: SelectedSample) -> set[str]:
-    return set(re.findall(r"\w+", sample.row["caption"].lower()))
+def caption_words(row: Row) -> set[str]:
+    return set(re.findall(r"\w+", row["caption"].lower()))
 
 
 def _mix(

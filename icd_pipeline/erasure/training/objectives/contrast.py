@@ -6,6 +6,7 @@ Only 1/gain of it counts, so the tokens learn to make it `gain` times as large, 
 a low guidance. They then need nothing of the sampler, and work in any tool.
 """
 
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import torch
@@ -46,7 +47,8 @@ class ContrastObjective(Objective):
         recipe, plan = self.recipe, self.plan
         inside_weight = recipe.train.contrast_weight if recipe.train.reweight else 1
         prompts, weights = [], []
-        for example, other in zip(examples, plan.batch(step + 1)[self.rank_slice], strict=True):
+        others = cycle(plan.batch(step + 1)[self.rank_slice][: recipe.train.contrast_places])
+        for example, other in zip(examples, others, strict=False):
             cells = plan.cells(example)
             places = {entry["concept"]: entry["indices"] for entry in plan.cells(other)}
             any_place: list[int] = next(iter(places.values()), [])
