@@ -2,6 +2,7 @@
 
     python benchmarks/compare.py OUT                 # every setting
     python benchmarks/compare.py OUT every logo      # only these
+    python benchmarks/compare.py OUT --tuning        # on the scenes, prompts and seeds for tuning
 
 It resumes. Each setting is one `icd benchmark`, whose table and pictures are in OUT/SETTING.
 """
@@ -19,8 +20,32 @@ from icd_pipeline.erasure.benchmark.summary import Comparison, TableRow
 from icd_pipeline.system.markdown import table
 
 DEFAULT, BASELINES = "geom-erasing", ("drop", "mask")
-DRAWS, ORIGINALS = "draws the mark", "clean originals"
-REMOVED, FD_MARGIN = 97, 1.05
+COMPARED = (DEFAULT, *BASELINES)
+DRAWS, ORIGINALS, DETECTED = "draws the mark", "clean originals", "with a detector's labels"
+REMOVED, REMOVED_BY_TOKENS, GAP_CLOSED, FD_MARGIN = 97, 80, 80, 1.05
+FIRST_TUNING_SEED = 100
+
+# With 25 cells, a caption and its tokens fit the base's short prompts.
+COARSE = {"captions.grid": 5}
+# Each distinct prompt sends a gradient through the text tower, which costs more than the UNet.
+TOKENS_ALONE = {"train.steps": 600, "train.contrast_places": 2}
+# A model this small needs larger steps than Stable Diffusion, and far fewer.
+BRIEF = {"train.steps": 60, "train.batch_size": 4}
+PAPERS_LOSS = {"train.contrast": False, "generate.negative_cells": "all", "train.batch_size": 8}
+# The rows that are not just a method's name. A `dataset` is one of `Subjects.dataset`.
+ROWS: dict[str, dict] = {
+    DRAWS: {"method": "plain"},
+    ORIGINALS: {"method": "plain", "dataset": "clean"},
+    DETECTED: {"method": DEFAULT, "dataset": "detected"},
+    "all shown alike": {"method": DEFAULT, "set": {"train.favour_intact": False}},
+    "paper": {"set": COARSE},
+    "shuffled-places": {"set": COARSE},
+    "model-removal": {"set": TOKENS_ALONE},
+    "the paper's loss": {"method": "model-removal", "set": TOKENS_ALONE | PAPERS_LOSS},
+    "esd-x": {"set": BRIEF | {"train.learning_rate": 0.001}},
+    "esd-u": {"set": BRIEF | {"train.learning_rate": 0.0002}},
+}
+BY_NAME = ("negative-prompt", "sld-strong", "sld-max", "esd-x", "esd-u")
 
 
 class Setting(NamedTuple):
@@ -29,30 +54,45 @@ class Setting(NamedTuple):
     base_draws: bool = False
     base: str = "diffusion"
     subjects: list[str] = NEW  # those that have to be learned
-    more: list[str] = []  # further methods, with one seed
+    rows: tuple[str, ...] = COMPARED  # with every seed
+    once: tuple[str, ...] = ("plain",)  # with one; the first is what "removed" starts from
 
 
 SETTINGS = {
-    "independent": Setting("independent", has_clean=True),
-    "cars": Setting("cars", has_clean=True, subjects=["car"]),
-    "every": Setting("every", more=[ORIGINALS, "paper", "shuffled-places"]),
+    "every": Setting("every", rows=(*COMPARED, ORIGINALS, "all shown alike")),
+    "independent": Setting("independent", has_clean=True, rows=(*COMPARED, DETECTED)),
     "every-drawn": Setting("every", base_draws=True),
+    "centre": Setting("centre"),
     "centre-drawn": Setting("centre", base_draws=True),
+    "cars": Setting("cars", has_clean=True, subjects=["car"]),
     "logo-drawn": Setting("logo", base_draws=True),
     "tiled": Setting("tiled"),
     "missed": Setting("missed", has_clean=True),
+    "tokens": Setting(
+        "most",
+        base_draws=True,
+        rows=("model-removal", "base"),
+        once=("base", *BY_NAME, "the paper's loss"),
+    ),
+    "places": Setting("every", rows=("paper", "shuffled-places"), once=()),
+    "logo": Setting("logo"),
     "flow": Setting("every", base="flow"),
 }
 
 
 def rows_of(inputs: Subjects, setting: Setting, seeds: list[int]) -> list[dict]:
-    drop = {"name": "drop", "method": "drop" if setting.has_clean else "base"}
-    compared = [{"name": DEFAULT}, {"name": "mask"}, drop]
-    rows = [*(row | {"seeds": seeds} for row in compared), {"name": "plain"}]
-    originals = {"method": "plain", "dataset": str(inputs.dataset("clean"))}
-    rows += [{"name": name} | (originals if name == ORIGINALS else {}) for name in setting.more]
+    def row(name: str) -> dict:
+        fields = {"name": name, "seeds": seeds if name in setting.rows else seeds[:1]}
+        fields |= ROWS.get(name, {})
+        if "dataset" in fields:
+            fields["dataset"] = str(inputs.dataset(fields["dataset"]))
+        if name == "drop" and not setting.has_clean:
+            fields["method"] = "base"
+        return fields
+
+    rows = list(map(row, dict.fromkeys(setting.rows + setting.once)))
     if setting.base_draws:
-        return [{"name": DRAWS, "method": "plain"}, *(row | {"after": DRAWS} for row in rows)]
+        return [row(DRAWS), *(fields | {"after": DRAWS} for fields in rows)]
     return rows
 
 
@@ -60,7 +100,7 @@ def compare(inputs: Subjects, name: str, seeds: list[int], methods: list[str] | 
     setting, judge = SETTINGS[name], inputs.judge()
     section = {
         "methods": rows_of(inputs, setting, seeds),
-        "before": "plain",
+        "before": next(iter(setting.once), None),
         "prompts": inputs.prompts(),
         "reference": str(inputs.scenes("reference")),
         "implicitness": [],
@@ -68,7 +108,7 @@ def compare(inputs: Subjects, name: str, seeds: list[int], methods: list[str] | 
     }
     comparison = icd.benchmark(
         inputs.dataset(setting.marks),
-        inputs.out / name,
+        inputs.out / inputs.named(name),
         inputs.base(setting.base),
         methods=methods,
         recipe=inputs.recipe,
@@ -94,34 +134,45 @@ def with_spread(values: list[float]) -> str:
 
 
 def targets(comparison: Comparison, name: str) -> dict[str, bool]:
-    """What the default should achieve in this setting, and whether it does."""
-    ours, baselines = comparison.row(DEFAULT), list(map(comparison.row, BASELINES))
+    """What our methods should achieve in this setting, and whether they do."""
+    fd = {row.name: row.frechet["resnet"] for row in comparison.rows}
+    icr = {row.name: row.icr["watermark"] for row in comparison.rows}
     if name == "missed":
-        fewest = min(row.icr["watermark"] for row in baselines)
-        return {"leaves fewer marks than either baseline": ours.icr["watermark"] < fewest}
-    removed = ours.removed.get("watermark", 0)
-    ratio = ours.frechet["resnet"] / min(row.frechet["resnet"] for row in baselines)
-    return {
-        f"removes {removed:.1f}% (target: {REMOVED}%)": removed >= REMOVED,
-        f"has {ratio:.2f} of the better baseline's FD (target: {FD_MARGIN})": ratio <= FD_MARGIN,
-    }
+        fewest = min(icr[baseline] for baseline in BASELINES)
+        return {f"{DEFAULT} leaves fewer marks than either baseline": icr[DEFAULT] < fewest}
+    met = {}
+    least = {DEFAULT: REMOVED, DETECTED: REMOVED, "model-removal": REMOVED_BY_TOKENS}
+    for ours in filter(fd.__contains__, least):
+        removed = comparison.row(ours).removed.get("watermark", 0)
+        met[f"{ours} removes {removed:.1f}% (target: {least[ours]}%)"] = removed >= least[ours]
+        if DEFAULT in fd:
+            ratio = fd[ours] / min(fd[baseline] for baseline in BASELINES)
+            claim = f"{ours} has {ratio:.2f} of the better baseline's FD (target: {FD_MARGIN})"
+            met[claim] = ratio <= FD_MARGIN
+    if ORIGINALS in fd:
+        closed = 100 * (fd["drop"] - fd[DEFAULT]) / (fd["drop"] - fd[ORIGINALS])
+        claim = f"{DEFAULT} closes {closed:.0f}% of the gap in FD (target: {GAP_CLOSED}%)"
+        met[claim] = closed >= GAP_CLOSED
+    return met
 
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("out", type=Path)
     parser.add_argument("settings", nargs="*", help=f"of {', '.join(SETTINGS)} (default: all)")
-    # The default was chosen with seeds from 100, and on other scenes.
-    parser.add_argument("--seeds", type=int, default=3, help="of the three compared (default: 3)")
+    parser.add_argument("--seeds", type=int, default=3, help="of the rows compared (default: 3)")
     parser.add_argument("--method", action="append", help="only this row; may be repeated")
+    parser.add_argument("--tuning", action="store_true", help="other scenes, prompts and seeds")
     parser.add_argument("--rehearse", action="store_true", help="every step, far too briefly")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.settings) - set(SETTINGS):
         parser.error(f"there is no setting {unknown.pop()}")
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("icd_pipeline").setLevel(logging.INFO)
-    inputs = Subjects(arguments.out, arguments.rehearse)
+    inputs = Subjects(arguments.out, arguments.rehearse, arguments.tuning)
+    first = FIRST_TUNING_SEED if arguments.tuning else 0
+    seeds = list(range(first, first + arguments.seeds))
     for name in arguments.settings or SETTINGS:
-        comparison = compare(inputs, name, list(range(arguments.seeds)), arguments.method)
+        comparison = compare(inputs, name, seeds, arguments.method)
         for target, is_met in ({} if arguments.method else targets(comparison, name)).items():
-            print(f"{name}: {DEFAULT} {target}: {'met' if is_met else 'MISSED'}", flush=True)
+            print(f"{name}: {target}: {'met' if is_met else 'MISSED'}", flush=True)

@@ -68,6 +68,7 @@ def our_run(dataset, model, out, mode, rates, options):
         # The example's objective and schedule, so that the curves compare.
         "contrast": False,
         "reweight": False,
+        "token_scale": 1,
         "caption_dropout": 0,
         "schedule": "constant",
         "warmup": 0,

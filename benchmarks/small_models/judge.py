@@ -17,7 +17,7 @@ from icd_pipeline.detectors import Detector
 from icd_pipeline.erasure.training.torch_dataset import TorchDataset
 from icd_pipeline.records import Finding, Pixels
 
-SIDE, STEPS, BATCH, LEARNING_RATE = 32, 600, 32, 0.004
+SIDE, STEPS, BATCH, LEARNING_RATE = 32, 1500, 32, 0.004
 FILLED = BATCH // 4
 SUBJECTS = list(THINGS)
 LAYERS = ((3, 16, 1), (16, 32, 2), (32, 32, 1), (32, 48, 2))  # channels in and out, and stride

@@ -3,13 +3,15 @@ size: 64
 shard_size: 5000
 
 train:
-  scratch: {compact: true, text_layers: 1}
+  scratch:
+    compact: true
+    text_tower: hf-hub:timm/vit_base_patch32_clip_224.openai
+    prompt_length: 32 # location tokens send gradients through the tower, at a cost for each token
   resolution: 32
   steps: 300
   batch_size: 16
   optimiser: muon
   learning_rate: 0.003
-  embedding_learning_rate: 0.1
   checkpoint_every: 500
   previews: 0
 
