@@ -28,6 +28,7 @@ FIRST_TUNING_SEED = 100
 # With 25 cells, a caption and its tokens fit the base's short prompts.
 COARSE = {"captions.grid": 5}
 # Each distinct prompt sends a gradient through the text tower, which costs more than the UNet.
+WITH_TOKENS = COARSE | {"train.steps": 200}
 TOKENS_ALONE = {"train.steps": 600, "train.contrast_places": 2}
 # A model this small needs larger steps than Stable Diffusion, and far fewer.
 BRIEF = {"train.steps": 60, "train.batch_size": 4}
@@ -38,10 +39,10 @@ ROWS: dict[str, dict] = {
     ORIGINALS: {"method": "plain", "dataset": "clean"},
     DETECTED: {"method": DEFAULT, "dataset": "detected"},
     "all shown alike": {"method": DEFAULT, "set": {"train.favour_intact": False}},
-    "paper": {"set": COARSE},
-    "shuffled-places": {"set": COARSE},
+    "paper": {"set": WITH_TOKENS},
+    "shuffled-places": {"set": WITH_TOKENS},
     "model-removal": {"set": TOKENS_ALONE},
-    "the paper's loss": {"method": "model-removal", "set": TOKENS_ALONE | PAPERS_LOSS},
+    "the paper's loss": {"method": "model-removal", "set": TOKENS_ALONE | COARSE | PAPERS_LOSS},
     "esd-x": {"set": BRIEF | {"train.learning_rate": 0.001}},
     "esd-u": {"set": BRIEF | {"train.learning_rate": 0.0002}},
 }

@@ -1,4 +1,4 @@
-"""The paper's comparison on `--model scratch`; docs/results.md has its tables.
+"""The paper's comparison on `--model scratch`; docs/reproduction.md has its tables.
 
     python benchmarks/reproduce.py OUT                    # drawn scenes at 32 px, for a CPU
     python benchmarks/reproduce.py OUT --photos FOLDER    # captioned photos at 64 px, for a GPU

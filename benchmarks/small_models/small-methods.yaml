@@ -21,7 +21,7 @@ benchmark:
     - {name: fmn, set: {train.batch_size: 4, train.learning_rate: 0.001}}
     - name: Model Removal
       method: model-removal
-      set: &short {train.steps: 200, train.batch_size: 64, train.embedding_learning_rate: 0.3}
+      set: &short {train.steps: 200, train.batch_size: 64, train.embedding_learning_rate: 0.3, train.noise_shift: 1}
     - name: Model Removal, injected truth
       method: model-removal
       set: {<<: *short, captions.labels: injected}

@@ -29,7 +29,7 @@ benchmark:
        set: {<<: *strong, generate.negative_cells: all}}
     - name: Model Removal
       method: model-removal
-      set: &short {train.steps: 200, train.batch_size: 64, train.embedding_learning_rate: 0.3}
+      set: &short {train.steps: 200, train.batch_size: 64, train.embedding_learning_rate: 0.3, train.noise_shift: 1}
     - {name: "+ gain 1", method: model-removal, set: {<<: *short, train.gain: 1}}
     - {name: "+ contrast_weight 1", method: model-removal, set: {<<: *short, train.contrast_weight: 1}}
     - {name: "+ contrast false", method: model-removal, set: {<<: *short, train.contrast: false}}

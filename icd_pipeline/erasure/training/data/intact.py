@@ -38,14 +38,14 @@ SUBJECT_ODDS = 0.5  # the least that such a word's samples have on average
 
 def favour_intact(dataset: Dataset, selection: Selection, recipe: Recipe) -> Selection:
     """The selection with its marked samples drawn again by their odds, some of them repeatedly."""
-    candidates = selection.marked_candidates
+    clean = [sample for sample in selection.samples if not sample.marked]
+    count = len(selection.samples) - len(clean)
+    candidates = selection.marked_candidates if count else []
     odds = showing_odds(dataset, [sample.row for sample in candidates], recipe, selection.concepts)
     if (odds == 1).all():
         return selection
-    clean = [sample for sample in selection.samples if not sample.marked]
-    count = len(selection.samples) - len(clean)
     # At even steps, so that each sample comes as often as its odds say, to within one showing.
-    drawn = odds.cumsum().searchsorted((np.arange(count) + 0.5) * len(odds) / max(count, 1))
+    drawn = odds.cumsum().searchsorted((np.arange(count) + 0.5) * len(odds) / count)
     log.info(
         "%d of %d marked samples are shown, the more often the less their boxes hide; "
         "train.favour_intact=false treats all alike.",
@@ -86,7 +86,8 @@ def _detail_map(
             down = np.diff(pixels, axis=0, append=pixels[-1:])
             across = np.diff(pixels, axis=1, append=pixels[:, -1:])
             # Eroded, since a box's own edge is no detail of the image.
-            visible = cv2.erode(_visible(row, recipe, concepts), np.ones((3, 3), np.uint8))
+            eroded = cv2.erode(_visible(row, recipe, concepts), np.ones((3, 3), np.uint8))
+            visible = eroded.astype(np.int64)
             sums += (down**2 + across**2).sum(axis=2) * visible
             counts += visible
     detail = 1 + sums // np.maximum(counts, 1)
