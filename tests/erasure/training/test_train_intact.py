@@ -1,6 +1,7 @@
 """Marked samples whose boxes hide less are shown more often, and no subject is lost by it."""
 
 import json
+import tarfile
 from collections import Counter
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 
 import icd_pipeline as icd
 from icd_pipeline.erasure.training.data import intact
-from support.tiny_data import PLAIN, annotated, batches_of, planned
+from support.tiny_data import BRIEF, PLAIN, annotated, batches_of, planned
 from support.tiny_models import checkpoint
 
 # The top of every image is flat and its bottom is busy. Equal boxes hide some of either.
@@ -87,3 +88,17 @@ def test_a_torch_dataset_has_the_odds_and_they_leave_enough_samples(
     assert odds[kinds == "top"].min() > 1 > odds[kinds == "bottom"].max()
     marked = odds[kinds != "clean"]
     assert marked.sum() ** 2 / np.square(marked).sum() >= least_samples
+
+
+def test_a_source_that_must_be_read_in_order_trains_too(
+    dataset, tmp_path, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setattr(intact, "LEAST_SAMPLES", 20)
+    with tarfile.open(tmp_path / "source.tar.gz", "w:gz") as archive:
+        for image in sorted((dataset.parent / "source").glob("*.png")):
+            archive.add(image, image.name)
+    labels = annotated(tmp_path / "source.tar.gz", tmp_path / "labels")
+    assert not icd.Dataset(labels).random_access
+    fields = BRIEF | {"train.steps": 2, "train.batch_size": 60, "train.caption_template": "a dog"}
+    summary = icd.train(labels, tmp_path / "run", checkpoint(tmp_path_factory), overrides=fields)
+    assert summary.samples_marked == EACH and summary.samples_planned == 2 * EACH
