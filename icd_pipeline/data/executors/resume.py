@@ -1,6 +1,7 @@
 """Whether OUT holds this run's work, and which of its shards are finished."""
 
 import json
+import logging
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
@@ -30,6 +31,8 @@ from icd_pipeline.system.output import differences, refuse_other_work
 from icd_pipeline.system.storage import is_url, redact, walk
 from icd_pipeline.system.threads import prefetch
 
+log = logging.getLogger(__name__)
+
 DAMAGED = "damaged.json"  # the numbers of the shards that `icd verify` found bad
 # These sections do not shape the shards, so they may change between two runs.
 LATER_SECTIONS = ("train", "generate", "fit")
@@ -37,6 +40,8 @@ LATER_SECTIONS = ("train", "generate", "fit")
 
 # An annotation leaves its images as they are.
 _RENDERING = ("size", "resize", "jpeg_quality")
+# Ends the name of a fingerprint that changes with our releases, and not by the user's choice.
+_OUR_WEIGHTS = " (bundled)"
 
 
 def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
@@ -56,6 +61,10 @@ def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
     if same_order and not differences(_identity(stored), _identity(wanted)):
         later = {name: wanted.recipe[name] for name in LATER_SECTIONS if name in wanted.recipe}
         update = {"source": wanted.source, "recipe": stored.recipe | later, "runs": wanted.runs}
+        if _our_weights(stored) != _our_weights(wanted):
+            update["runs"] = stored.runs  # so that a later annotation runs the new weights on all
+            if not stored.complete:
+                warn_of_new_weights("bundled")
         return stored.model_copy(update=update)
     _, finished = survey(out, stored)
     counts = add_up(shard.tally for shard in finished.values())
@@ -70,14 +79,29 @@ def resume_manifest(out: Path, wanted: Manifest, alone: bool) -> Manifest:
     return wanted
 
 
+def warn_of_new_weights(detector: str) -> None:
+    log.warning(
+        "the detector %s has changed since this dataset was begun. Earlier images keep their "
+        "labels, and any new ones get the new detector's. To label all alike, annotate it into a "
+        "new OUT.",
+        detector,
+    )
+
+
 def shaping(kind: Kind, recipe: dict[str, Any], free: Collection[str] = ()) -> dict[str, Any]:
     """The fields of a stored recipe that decide what its shards hold, less the `free` ones."""
     ignored = {*LATER_SECTIONS, *free, *(_RENDERING if kind == "annotate" else ())}
     return {name: value for name, value in recipe.items() if name not in ignored}
 
 
+def _our_weights(manifest: Manifest) -> dict[str, str]:
+    fingerprints = manifest.fingerprints.items()
+    return {name: value for name, value in fingerprints if name.endswith(_OUR_WEIGHTS)}
+
+
 def _identity(manifest: Manifest) -> dict[str, Any]:
-    root, fingerprints = manifest.source.root, dict(manifest.fingerprints)
+    root = manifest.source.root
+    fingerprints = dict(manifest.fingerprints.items() - _our_weights(manifest).items())
     if BEFORE not in fingerprints:  # then they are the source's, and an older run did not note them
         fingerprints.pop(CORRECTIONS, None)
     return {

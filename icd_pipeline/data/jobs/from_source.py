@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from icd_pipeline.data.executors.resume import LATER_SECTIONS, shaping
+from icd_pipeline.data.executors.resume import LATER_SECTIONS, shaping, warn_of_new_weights
 from icd_pipeline.data.executors.run import ExecutorOptions, RunSpec, run
 from icd_pipeline.data.executors.summary import Changes, DatasetSummary
 from icd_pipeline.data.jobs.build import BuildJob
@@ -105,12 +105,7 @@ def run_update(
     weights = {run.label: run.weights for run in runs}
     for step in steps:
         if weights.get(step.label) and weights[step.label] != checksum_files(step.detector.files()):
-            log.warning(
-                "the detector %s has changed since this annotation was begun. Earlier images keep "
-                "their labels, and any new ones get the new detector's. To label all alike, "
-                "annotate it into a new OUT.",
-                step.label,
-            )
+            warn_of_new_weights(step.label)
     _warn_of_missed_detectors(spec.manifest, summary)
     return with_caption_hints(summary, out, source)
 

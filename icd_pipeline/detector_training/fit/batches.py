@@ -28,7 +28,10 @@ from icd_pipeline.records import Pixels, derive_seed
 
 Maps = NDArray[np.float32]
 WINDOW = 256
-OVERLAP = 0.03  # the weight of saying that one concept's mark is not another's too, as it may be
+WIDE = 1.75  # times a window's side: most of an image
+# The weight of saying that one concept's drawn mark is not another's too. Most marks hold text.
+OVERLAP, OVERLAP_WITH_TEXT = 0.2, 0.03
+RING = 9  # map pixels across the square by which a guessed box is grown
 HARD_SHARE = 0.2  # of the windows show a hard negative, once there are HARD_ENOUGH of those
 HARD_ENOUGH = 200
 SCARCE_SHARE = 0.2  # of the windows show a marked image, where there are few
@@ -59,11 +62,11 @@ class WindowBatches:
     def __getitem__(self, step: int) -> list[np.ndarray]:
         """Pixels, and for each concept the share of each map pixel under a box, and its weight."""
         rng = Random(derive_seed(self.seed, "fit", step))
-        # Small windows hold more marks for their cost; large ones show the network the middle
-        # of an image, far from any border.
-        usual = min(WINDOW, self.settings.size)
-        side = min(usual * 1.5, self.settings.size) if step % 4 == 3 else usual
-        count = math.ceil(self.settings.batch_size * (usual / side) ** 2)
+        # Small windows hold more marks for their cost. Wide ones show where an image ends and what
+        # else it holds, which is how a credit differs from a caption.
+        usual, every = min(WINDOW, self.settings.size), self.settings.wide_every
+        side = min(usual * WIDE, self.settings.size) if step % every == every - 1 else usual
+        count = max(1, round(self.settings.batch_size * (usual / side) ** 2))
         windows = [
             self._window(*self._subject(rng), int(side) // MULTIPLE * MULTIPLE, rng)
             for _ in range(count)
@@ -105,11 +108,14 @@ class WindowBatches:
         drawn = np.stack([_cover(boxes, matrix, side) for boxes in injected])
         weights = np.stack([np.full_like(real[0], trust) for trust in example.trust.values()])
         for index, concept in enumerate(example.boxes):
-            if concept in example.unboxed:  # a guess says nothing of the rest of the image
-                weights[index] *= real[index] > 0.5
+            # A guess says nothing of the rest of the image. But unless a ring round it counts as
+            # clean, each guess is larger than the last, until whole images are marks.
+            if concept in example.unboxed:
+                weights[index] *= cv2.dilate(real[index], np.ones((RING, RING))) > 0.5
             weights[index] *= 1 - _cover(example.blind.get(concept), matrix, side)
         targets = np.maximum(real, drawn)
-        weights = np.where((drawn.max(0) > 0) & (targets == 0), weights * OVERLAP, weights)
+        overlap = [[[OVERLAP_WITH_TEXT if name == "text" else OVERLAP]] for name in example.boxes]
+        weights *= np.where((drawn.max(0) > 0) & (targets == 0), np.float32(overlap), 1)
         other = _cover(example.injected.get(OTHER), matrix, side)
         return pixels, targets, np.where((drawn > 0) | (other > 0), np.float32(SURE), weights)
 
@@ -131,6 +137,8 @@ def _choose_view(
     if scale > 1 and rng.random() < 0.3:  # a small image also stands in for large, sharp ones
         scale **= 0.3
     scale *= math.exp(rng.triangular(-0.45, 0.35, 0))
+    if side > WINDOW and rng.random() < 0.75:  # so that the window's edges are the image's
+        scale = max(scale, min(1.03 * side / min(size_of(pixels)), 1.5 * scale))
     stretch = math.exp(rng.gauss(0, 0.08))
     scales = np.array([scale * stretch, scale / stretch])
     size, half = np.array(size_of(pixels)), side / 2 / scales
@@ -153,7 +161,7 @@ def _render(
     """The window, as if it had been saved at a lower resolution and then enlarged."""
     scale = math.sqrt(abs(np.linalg.det(matrix[:, :2])))
     shrink = max(1, scale * rng.uniform(0.7, 1.05))
-    if rng.random() < 0.1:
+    if rng.random() < 0.15:
         shrink *= rng.uniform(1, 1.6)
     stored = round(side / shrink)
     matrix = matrix * stored / side

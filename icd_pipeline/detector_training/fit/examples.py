@@ -31,7 +31,9 @@ Boxes = NDArray[np.float32]  # count × 4
 Role = Literal["train", "calibrate", "score"]
 
 # How far an image's labels for a concept are believed: their weight in the loss.
-SURE, GUESSED, TAUGHT, UNCHECKED, UNSURE, UNKNOWN = 1.0, 0.7, 0.4, 0.3, 0.1, 0.0
+SURE, GUESSED, UNCHECKED, UNSURE, UNKNOWN = 1.0, 0.7, 0.3, 0.1, 0.0
+# A teacher misses some of many, and boxes loosely, but is mostly right that there is none.
+TAUGHT_ABSENT, TAUGHT = 0.5, 0.15
 OTHER = "other marks!"  # no concept can have this name
 SCARCE = 16  # marked images in a source, below which none can be spared from training
 
@@ -172,4 +174,4 @@ def _teach(example: Example, teacher: Detector, concepts: set[str], settings: Fi
         boxes = as_boxes([finding.box for finding in findings if finding.concept == concept])
         thickness = (boxes[:, 2:] - boxes[:, :2]).min(1) / min(size_of(example.pixels))
         example.boxes[concept] = boxes[thickness <= settings.thickest_taught]
-        example.trust[concept] = TAUGHT
+        example.trust[concept] = TAUGHT if len(example.boxes[concept]) else TAUGHT_ABSENT

@@ -21,10 +21,10 @@ from icd_pipeline.records import derive_seed
 from icd_pipeline.system.devices import best_device, has_fast_bf16
 from icd_pipeline.system.muon import RelativeMuon
 
-LONGEST_ROUND, SAVE_EVERY = 1200, 100  # steps
+LONGEST_ROUND, SAVE_EVERY = 2000, 100  # steps
 ADAM_SHARE = 0.25  # of the learning rate, for what is not a dense filter
 PATCH = 8  # heat-map pixels: about half a cell
-PATCH_WEIGHT, WINDOW_WEIGHT = 0.5, 0.04
+PATCH_WEIGHT, WINDOW_WEIGHT = 0.5, 0.05
 
 
 def train(

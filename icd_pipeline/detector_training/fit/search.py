@@ -9,7 +9,7 @@ import torch
 from icd_pipeline.core.images import resize, size_of
 from icd_pipeline.detector_training.fit.examples import (
     SURE,
-    TAUGHT,
+    TAUGHT_ABSENT,
     Example,
     HardNegative,
     as_boxes,
@@ -19,7 +19,7 @@ from icd_pipeline.detectors.heatmap.boxes import find_boxes
 from icd_pipeline.detectors.heatmap.model_file import Calibration, input_size, zoom
 from icd_pipeline.detectors.heatmap.network import HeatmapNetwork
 
-SEARCHED = 4000  # images, at most
+SEARCHED = 2500  # images, at most
 LEVEL = -0.5  # logits
 # Confidences: of the least that may be an image's best guess, and of any further guess.
 FAINTEST, LIKELY = 0.15, 0.45
@@ -37,9 +37,7 @@ def find_hard_negatives(
         maps = _maps(network, example, max(1, round(side)))
         for logits, (concept, boxes) in zip(maps, example.boxes.items(), strict=True):
             spared = np.vstack([boxes, example.blind.get(concept, as_boxes([]))])
-            trust = example.trust[concept]
-            # A teacher misses some of many, but is mostly right that there is none.
-            is_complete = trust == SURE or (trust == TAUGHT and not len(boxes))
+            is_complete = example.trust[concept] in (SURE, TAUGHT_ABSENT)
             for region in find_regions(logits, LEVEL) if is_complete else []:
                 box = to_image(region.box, logits, image)
                 overlaps = ((spared[:, :2] < box[2:]) & (spared[:, 2:] > box[:2])).all(1)

@@ -50,6 +50,7 @@ class FitSettings(Settings):
     closer: Closer = 0  # the size of the detector's second look at large images; 0 for none
     steps: Annotated[int, Field(ge=1)] = 800
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 12
+    wide_every: Annotated[int, Field(ge=1)] = 4  # every Nth step shows fewer, wider windows
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.0015
     false_alarms: dict[Concept, Share] = {}  # the most clean images that each may flag; else 2%
     other_marks: Share = 0.6  # of the samples get a made-up logo, which is not to be found

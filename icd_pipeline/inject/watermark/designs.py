@@ -11,11 +11,20 @@ import numpy as np
 from icd_pipeline.inject.drawing.lettering import set_line
 from icd_pipeline.inject.fonts import FACES, Face, FontKind, pick_face
 from icd_pipeline.inject.watermark import names
-from icd_pipeline.inject.watermark.emblems import APP_ICONS, Art, badge, emblem, icon, seal, star
+from icd_pipeline.inject.watermark.emblems import (
+    APP_ICONS,
+    Art,
+    badge,
+    emblem,
+    icon,
+    scrawl,
+    seal,
+    star,
+)
 from icd_pipeline.inject.watermark.logo_files import LogoFiles, as_art
 
 UsualStyle = Literal["wordmark", "logo", "icon", "handle", "credit", "signature"]
-Style = Literal[UsualStyle, "byline", "account", "initials", "sparkle", "file"]
+Style = Literal[UsualStyle, "byline", "account", "initials", "sparkle", "file", "scrawl"]
 SMALLEST_EM = 6  # pixels; anything smaller is a smudge
 _BRAND_FONTS: list[FontKind] = ["heavy", "heavy", "sans", "sans", "serif"]
 _BRAND_FONTS += [*_BRAND_FONTS, "display", "light", "script"]
@@ -129,6 +138,10 @@ class Designer:
         """The star with which image generators sign."""
         side = round(max(self.em * self.rng.uniform(1.3, 2), 2 * SMALLEST_EM))
         return _in_main_ink(star(side, pinch=self.rng.uniform(2.2, 3.4)))
+
+    def scrawl(self) -> Art:
+        """An artist's signature, which nobody can read."""
+        return _in_main_ink(scrawl(self.rng, max(self.em * 1.8, 2 * SMALLEST_EM)))
 
     def file(self) -> Art:
         return as_art(self.logo_file(), self.rng)

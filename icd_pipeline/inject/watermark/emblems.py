@@ -72,6 +72,24 @@ def badge(rng: Random, motif: Mask, side: int) -> Art:
     return np.stack([np.zeros_like(motif), shape])
 
 
+def scrawl(rng: Random, side: float) -> Mask:
+    """Joined-up loops of a pen, a tall one first, about `side` pixels high."""
+    loops = rng.randint(4, 10)
+    heights = [1, *(rng.choice((0.2, 0.3, 0.3, 0.8)) * rng.uniform(0.7, 1.2) for _ in range(loops))]
+    curls = [rng.uniform(-0.1, 0.25) for _ in heights]
+    along = np.linspace(0, loops, 24 * loops)
+    height, curl = (np.interp(along, range(loops + 1), values) for values in (heights, curls))
+    y = height * (0.8 + np.cos(along * math.tau)) / 1.8
+    x = along * rng.uniform(0.16, 0.3) - curl * np.sin(along * math.tau) + y * rng.uniform(0, 0.5)
+    points = np.column_stack([x, -y - x * rng.uniform(0, 0.3)])
+    if rng.random() < 0.5:  # the pen comes back, to underline it
+        points = np.vstack([points, [[rng.uniform(0, 0.5), rng.uniform(0.1, 0.3)]]])
+    points = ((points - points.min(0)) * 96 + 8).astype(np.int32)
+    mask = np.zeros(points.max(0)[::-1] + 8, np.uint8)
+    cv2.polylines(mask, [points], False, (255,), rng.randint(3, 7), cv2.LINE_AA)
+    return rescale(mask, side / 112)
+
+
 def seal(rng: Random, side: int, legend: str, face: Face) -> Art:
     """A rubber stamp: lettering that runs round a ring, with an icon in the middle."""
     canvas = min(max(side, 64), 512)

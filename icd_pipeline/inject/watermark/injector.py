@@ -148,7 +148,7 @@ class WatermarkInjector(Injector):
         if style == "file" and layout != "tiled" and rng.random() < OWN_COLOURS:
             return "plain", designer.logo_file()
         art = designer.design(style)
-        finish = "plain" if style == "sparkle" else _pick(_FINISHES, self.finishes, rng)
+        finish = "plain" if style in ("sparkle", "scrawl") else _pick(_FINISHES, self.finishes, rng)
         return finish, apply_finish(art, finish, designer.em, rng)
 
     def _paint(self, image: Pixels, placed: PlacedMark, rng: Random) -> list[PixelBox]:

@@ -35,11 +35,11 @@ def _mix(*weights: float) -> dict[Style, float]:
     return dict(zip(get_args(Style), weights, strict=True))
 
 
-# wordmark, logo, icon, handle, credit, signature; byline, account, initials, sparkle, file
-_SMALL = _mix(4, 6, 4, 5, 4, 2, 6, 4, 2, 1.5, 9)
-_LARGE = _mix(8, 7, 1, 1, 3, 1, 2, 1, 0.5, 0.01, 5)
-_AGENCY = _mix(8, 5, 0.3, 1, 4, 0.5, 1, 0.5, 0.3, 0.01, 3)
-_TINY = _mix(2, 3, 1, 1, 4, 2, 9, 4, 4, 0.5, 5)
+# wordmark, logo, icon, handle, credit, signature; byline, account, initials, sparkle, file, scrawl
+_SMALL = _mix(4, 6, 4, 5, 4, 2, 6, 4, 2, 1.5, 9, 1.5)
+_LARGE = _mix(8, 7, 1, 1, 3, 1, 2, 1, 0.5, 0.01, 5, 0.01)
+_AGENCY = _mix(8, 5, 0.3, 1, 4, 0.5, 1, 0.5, 0.3, 0.01, 3, 0.01)
+_TINY = _mix(2, 3, 1, 1, 4, 2, 9, 4, 4, 0.5, 5, 0.5)
 LAYOUT_SPECS: dict[Layout, LayoutSpec] = {
     "corner": LayoutSpec(34, (0.03, 0.66), (0.5, 1.5), _SMALL),
     "edge": LayoutSpec(11, (0, 0.6), (0.45, 1.4), _SMALL),
