@@ -18,7 +18,7 @@ import qrcode
 from fit_stamps import FONTS, font, word
 from harness import DATA, verdict
 from PIL import Image, ImageDraw
-from web_images import WEB, web_rows
+from web_images import DRAWINGS, GENERATED, WEB, web_rows
 
 from icd_pipeline.core.geometry import Box, Grid
 from icd_pipeline.core.images import decode
@@ -30,7 +30,6 @@ from icd_pipeline.recipe import load_recipe
 from icd_pipeline.system.threads import limited_threads
 
 GRID, FLOOR = Grid(8, 8), load_recipe("annotate").detection_floor
-DRAWINGS, GENERATED = ("web-art", "paintings-cartoons"), ("stable-diffusion", "ai-gemini-gpt4o")
 # Model-labelled: the held-out drawings that hold lettering, or may.
 LETTERED = (893, 907, 916, 918, 963, 984, 1020, 1024, 1056, 1111, 1163, 1190)
 CAR_LOGOS = sorted((DATA / "logos/images").glob("*.png"))[353:]
@@ -162,8 +161,8 @@ def large(detector: Detector, tuning: bool) -> None:
 
 
 def judge(_: Detector, __: bool) -> None:
-    """It was trained on none of the set, so all of it serves."""
-    network, rows = BundledJudge(), web_rows()
+    """It learns from the images for tuning, so it has none."""
+    network, rows = BundledJudge(), web_rows("score")
     groups = {
         kind: [row for row in rows if row["kind"] == kind and not row["watermark"]]
         for kind in GENERATED

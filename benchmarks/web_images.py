@@ -7,6 +7,7 @@ from harness import DATA
 
 WEB = DATA / "watermark-web"
 PARTS = Path(__file__).resolve().parents[1] / "data_cards" / "bundled-parts-web.json"
+DRAWINGS, GENERATED = ("web-art", "paintings-cartoons"), ("stable-diffusion", "ai-gemini-gpt4o")
 
 
 def web_rows(part: str | None = None) -> list[dict]:

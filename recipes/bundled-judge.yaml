@@ -1,14 +1,27 @@
-# Rebuilds the default judge of `icd evaluate`, on photos that the bundled detector never saw:
-#   icd fit-detector PHOTOS judge.onnx --recipe bundled-judge
-# data_cards/bundled-judge.md says which photos.
+# Makes the default judge of `icd evaluate`. `make judge`, in the project's root, prepares the
+# pictures and runs
+#   icd fit-detector OUT --recipe bundled-judge
+# data_cards/bundled-judge.md describes the data and its terms.
 inject: # generated marks are large and plain to see, so the faintest and smallest are left out
-  qr: {share: 0.25, size: [0.12, 0.7], rotation: [-15, 15], quiet_zone: [0, 4], coloured: 0.2}
+  qr: {share: 0.22, size: [0.12, 0.7], rotation: [-15, 15], quiet_zone: [0, 4], coloured: 0.2}
   watermark: {share: 0.55, opacity: [0.25, 1], second_mark: 0.3}
-  text: {share: 0.3, second_block: 0.3}
+  text: {share: 0.28, second_block: 0.3}
 
 fit:
   backbone: mobilenetv3_large_100.ra_in1k
   size: 320
-  steps: 1200
+  steps: 2400
   batch_size: 8
-  false_alarms: {qr: 0.005, watermark: 0.03, text: 0.03}
+  wide_every: 2
+  false_alarms: {qr: 0.005, watermark: 0.02, text: 0.03}
+  sources:
+    - {path: ~/.cache/icd-pipeline/pictures/judge/photos, weight: 40}
+    - {path: ~/.cache/icd-pipeline/pictures/judge/generated, weight: 22, score_every: 0,
+       calibrate_every: 3, unsure: [text]}
+    - {path: ~/.cache/icd-pipeline/pictures/judge/web, weight: 15, score_every: 0,
+       calibrate_every: 0, unsure: [text]}
+    - {path: ~/.cache/icd-pipeline/pictures/judge/drawings, weight: 15, score_every: 0,
+       calibrate_every: 0, unsure: [text]}
+    - {path: ~/.cache/icd-pipeline/pictures/judge/scenery, weight: 4, score_every: 0, calibrate_every: 0}
+    - {path: ~/.cache/icd-pipeline/pictures/judge/designs, weight: 4, score_every: 0,
+       calibrate_every: 0, unsure: [text]}

@@ -73,6 +73,31 @@ def test_a_finished_build_is_recognised_and_left_alone(stored, tmp_path):
     assert rows_of(out) == rows_of(stored / "built")
 
 
+def test_a_stopped_build_goes_on_with_new_weights_and_says_so(stored, tmp_path, caplog):
+    out = shutil.copytree(stored / "built", tmp_path / "built")
+    manifest = json.loads((out / "manifest.json").read_text())
+    (out / "manifest.json").write_text(json.dumps(manifest | {"complete": False}))
+    (out / "00002.parquet").unlink()
+    kept = contents(out)["00000.parquet"]
+    summary = icd.build(stored / "photos", out, "icd-qr", overrides=BUILD, workers=1)
+    assert (summary.shards_made, summary.shards_kept) == (1, 2)
+    assert contents(out)["00000.parquet"] == kept
+    assert "the detector bundled has changed" in caplog.text
+
+
+def test_an_annotation_gets_new_weights_only_in_a_new_out(stored, tmp_path, caplog):
+    def detections(folder):
+        return {row["checksum"]: row["detections"] for row in rows_of(folder)}
+
+    out = shutil.copytree(stored / "annotated", tmp_path / "annotated")
+    icd.annotate(stored / "built", out, workers=1)
+    assert detections(out) == detections(stored / "annotated")
+    assert "the detector bundled has changed" in caplog.text
+    icd.annotate(out, tmp_path / "again", detectors="bundled", workers=1)
+    icd.annotate(stored / "built", tmp_path / "fresh", workers=1)
+    assert detections(tmp_path / "again") == detections(tmp_path / "fresh") != detections(out)
+
+
 def test_an_exported_coco_file_still_applies(stored, tmp_path):
     coco = json.loads((stored / "coco/annotations/instances_train.json").read_text())
     coco["annotations"][0]["bbox"] = [1, 2, 10, 20]

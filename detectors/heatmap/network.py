@@ -16,6 +16,7 @@ from icd_pipeline.detectors.heatmap.model_file import FLOAT_PREFIX
 from icd_pipeline.errors import IcdError
 
 WIDTH = 48
+MEAN, SPREAD = 114, 58  # of the bytes of photos
 PRIOR = -4.0  # nearly every pixel is background
 STRIDES = [4, 8, 16, 32]
 
@@ -37,7 +38,7 @@ class HeatmapNetwork(nn.Module):
         nn.init.constant_(self.head.get_parameter("bias"), PRIOR)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = (pixels.to(self.head.weight.dtype) - 114.0) * (1 / 58.0)
+        images = (pixels.to(self.head.weight.dtype) - float(MEAN)) * (1 / SPREAD)
         by_4, by_8, by_16, by_32 = self.backbone(images.permute(0, 3, 1, 2))
         top = self.sides[2](by_32).relu()
         top = self.mixers[0](self.sides[1](by_16) + _doubled(top)).relu()

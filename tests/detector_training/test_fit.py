@@ -19,7 +19,7 @@ from icd_pipeline.detector_training.fit.batches import WindowBatches
 from icd_pipeline.detector_training.fit.calibration import calibrate
 from icd_pipeline.detector_training.fit.examples import (
     SURE,
-    TAUGHT,
+    TAUGHT_ABSENT,
     UNCHECKED,
     UNKNOWN,
     Example,
@@ -216,7 +216,7 @@ def test_labels_come_from_metadata_a_file_of_boxes_and_teachers(tmp_path):
     assert examples[0].pixels.shape == (105, 157, 3)
     np.testing.assert_allclose(examples[0].boxes["seal"], [[0, 0, 78.5, 52.5]], atol=0.01)
     np.testing.assert_allclose(examples[1].boxes["seal"] * 288 / 157, rows[1]["boxes"], atol=1)
-    assert examples[0].trust == {"qr": TAUGHT, "seal": SURE}
+    assert examples[0].trust == {"qr": TAUGHT_ABSENT, "seal": SURE}
     assert examples[2].trust["seal"] == UNKNOWN
 
 
@@ -288,7 +288,7 @@ def test_going_on_from_a_detector_keeps_what_it_knows(tmp_path):
 
 def test_the_bundled_recipe_trains_on_no_scoring_image():
     web, *others = load_recipe("bundled-detector").fit.sources
-    assert {source.score_every for source in others} == {4}
+    assert {source.score_every for source in others if "shared" in source.path} == {4}
     parts = json.loads(web.parts.read_text())
     assert not {*parts["score"]} & {*parts["calibrate"], *json.loads(web.boxes.read_text())}
 

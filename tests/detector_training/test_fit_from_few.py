@@ -3,6 +3,7 @@
 import json
 from random import Random
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
@@ -106,8 +107,11 @@ def test_a_label_for_the_whole_image_teaches_where_the_network_guesses(tmp_path)
     guess_boxes(starting_network(FitSettings(), ["qr"])[0], examples, 384)
     np.testing.assert_allclose(examples[0].boxes["qr"], [box], atol=10)
     _, targets, weights = WindowBatches([examples], {}, FitSettings(sources=["x"]), seed=0)[0]
-    assert weights.any()
-    assert np.array_equal(weights > 0, targets > 0.5)
+    assert weights[targets > 0.5].all()
+    for target, weight in zip(targets[:, 0], weights[:, 0], strict=True):
+        away = cv2.distanceTransform((target <= 0.5).view(np.uint8), cv2.DIST_C, 3)
+        assert weight[away <= 3].all()  # or the next guess would be larger
+        assert not weight[away > 5].any()
     assert injectors_for(["qr"], read_examples(source, ["qr"], load_recipe()), load_recipe()) == {}
     from_nothing = load_recipe({"fit": {"backbone": "resnet18"}})
     with pytest.raises(IcdError, match="nothing shows what 'qr' looks like"):

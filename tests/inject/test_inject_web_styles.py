@@ -20,7 +20,7 @@ def logos(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["flush", "margin", "tiled", "bar"])
-@pytest.mark.parametrize("style", ["byline", "account", "initials", "sparkle", "file"])
+@pytest.mark.parametrize("style", ["byline", "account", "initials", "sparkle", "file", "scrawl"])
 def test_boxes_are_the_bounds_of_what_is_drawn(style, layout, logos):
     files = {"logos": {"folder": logos}} if style == "file" else {}
     injector = parse_injector("watermark", {"styles": style, "layouts": layout, **files})

@@ -1,20 +1,25 @@
-"""Make the pictures with no watermark that the bundled detector and judge learn from.
+"""Prepare the pictures that the recipes of the bundled detector and judge name.
 
-    python benchmarks/clean_pictures.py
+    python benchmarks/training_pictures.py
 
 They are clip art, game art, wallpapers and screenshots from Debian 12's packages, which
-`apt-get download` fetches, and posters that this script sets. The judge gets every fourth of them.
+`apt-get download` fetches, and posters that this script sets. The judge gets every fourth of them,
+and copies of its share of ../shared/data.
 """
 
 import io
+import json
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
+from harness import DATA
 from PIL import Image, ImageDraw, ImageOps
+from web_images import GENERATED, WEB, web_rows
 
 from icd_pipeline.inject.drawing.colours import deep, pale, vivid
 from icd_pipeline.inject.fonts import CJK, FACES, load_font
@@ -23,6 +28,7 @@ from icd_pipeline.inject.watermark.names import chinese
 
 Image.MAX_IMAGE_PIXELS = None  # some clip art is huge, and is passed over unread
 OUT = Path("~/.cache/icd-pipeline/pictures").expanduser()
+WEB_BOXES = Path(__file__).resolve().parents[1] / "data_cards" / "bundled-boxes-web.json"
 CLIP_ART = """animals buildings containers decorations education electronics food office people
 plants recreation science tools transportation unsorted""".split()  # noqa: SIM905
 # The folders to take from each package. Those of logos, flags and icons are left out.
@@ -147,7 +153,32 @@ def write(name: str, pictures: list[Image.Image]) -> None:
     print(name, len(pictures))
 
 
+def copy_for_judge(name: str, source: Path, rows: list[dict]) -> None:
+    folder = OUT / "judge" / name
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    for row in rows:
+        shutil.copyfile(source / row["file_name"], folder / row["file_name"])
+    (folder / "metadata.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def share_out() -> None:
+    """The judge gets what the detector is not trained on, but for the clean generated pictures."""
+    names = sorted(path.name for path in (DATA / "photos-small/images").iterdir())
+    photos = [{"file_name": f"images/{name}"} for name in names[3:3200:4] + names[3200:]]
+    copy_for_judge("photos", DATA / "photos-small", photos)
+    scored, tuning = web_rows("score"), web_rows("calibrate")
+    clean = [row for row in web_rows() if not row["watermark"] and row not in scored]
+    generated = [row for row in clean if row["kind"] in GENERATED]
+    copy_for_judge("generated", WEB, generated)
+    doubted = json.loads(WEB_BOXES.read_text())
+    others = [row for row in tuning if row not in generated]
+    copy_for_judge(
+        "web", WEB, [row for row in others if Path(row["file_name"]).name not in doubted]
+    )
+
+
 if __name__ == "__main__":
+    share_out()
     rng = Random(0)
     drawings = [on_paper(shrunk(drawing), rng) for drawing in unpacked(DRAWINGS)]
     write("drawings", drawings)
