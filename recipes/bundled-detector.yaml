@@ -28,7 +28,7 @@ fit:
   teachers: [{name: ppocr, side: 448}]
   taught_from: 0.7
   thickest_taught: 0.13  # in a photo with no text, PP-OCR boxes the main object
-  false_alarms: {qr: 0.002, watermark: 0.012}
+  false_alarms: {qr: 0.005, watermark: 0.03}
   sources:  # where `score_every` is 4, the files whose number leaves 3 over 4 are only ever scored
     - {path: ../shared/data/watermark-web, weight: 27, parts: ../data_cards/bundled-parts-web.json,
        concept: watermark, boxes: ../data_cards/bundled-boxes-web.json}
