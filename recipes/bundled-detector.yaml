@@ -28,6 +28,7 @@ fit:
   teachers: [{name: ppocr, side: 448}]
   taught_from: 0.7
   thickest_taught: 0.13  # in a photo with no text, PP-OCR boxes the main object
+  largest_guess: 1  # the images with no boxes are stock previews, which are marked all over
   false_alarms: {qr: 0.005, watermark: 0.03}
   sources:  # where `score_every` is 4, the files whose number leaves 3 over 4 are only ever scored
     - {path: ../shared/data/watermark-web, weight: 27, parts: ../data_cards/bundled-parts-web.json,

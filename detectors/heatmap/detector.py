@@ -73,12 +73,9 @@ class HeatmapDetector(Detector):
                 findings += findings_in(logits, concept, calibration, size, floor)
         return findings
 
-    def _read_info(self) -> ModelInfo:
-        return read_info(self.files()[0])
-
     @cached_property
     def _info(self) -> ModelInfo:
-        info = self._read_info()
+        info = read_info(self.files()[0])
         return info if self.closer is None else info.model_copy(update={"closer": self.closer})
 
     @cached_property

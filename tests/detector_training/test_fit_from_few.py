@@ -104,7 +104,10 @@ def test_a_label_for_the_whole_image_teaches_where_the_network_guesses(tmp_path)
     (tmp_path / "metadata.jsonl").write_text(json.dumps({"file_name": "a.png", "qr": True}))
     source = FitSource(path=str(tmp_path))
     examples = read_examples(source, ["qr"], load_recipe())
-    guess_boxes(starting_network(FitSettings(), ["qr"])[0], examples, 384)
+    network, _ = starting_network(FitSettings(), ["qr"])
+    guess_boxes(network, examples, FitSettings(size=384, largest_guess=0.01))
+    assert not examples[0].boxes["qr"].size
+    guess_boxes(network, examples, FitSettings(size=384))
     np.testing.assert_allclose(examples[0].boxes["qr"], [box], atol=10)
     _, targets, weights = WindowBatches([examples], {}, FitSettings(sources=["x"]), seed=0)[0]
     assert weights[targets > 0.5].all()

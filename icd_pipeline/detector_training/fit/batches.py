@@ -108,8 +108,7 @@ class WindowBatches:
         drawn = np.stack([_cover(boxes, matrix, side) for boxes in injected])
         weights = np.stack([np.full_like(real[0], trust) for trust in example.trust.values()])
         for index, concept in enumerate(example.boxes):
-            # A guess says nothing of the rest of the image. But unless a ring round it counts as
-            # clean, each guess is larger than the last, until whole images are marks.
+            # A guess says nothing of the rest of the image, but a clean ring holds its outline.
             if concept in example.unboxed:
                 weights[index] *= cv2.dilate(real[index], np.ones((RING, RING))) > 0.5
             weights[index] *= 1 - _cover(example.blind.get(concept), matrix, side)

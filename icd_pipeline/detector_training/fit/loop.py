@@ -101,7 +101,7 @@ def _in_rounds(
         rng = Random(derive_seed(batches.seed, "search", start))
         with autocast:
             if start >= first:
-                guess_boxes(network, examples, size)
+                guess_boxes(network, examples, batches.settings)
             if start >= max(first, 1):
                 batches.hard_negatives = find_hard_negatives(network, examples, size, rng, shown)
         sampler = range(max(start, first), min(start + length, steps))

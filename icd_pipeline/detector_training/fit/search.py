@@ -14,6 +14,7 @@ from icd_pipeline.detector_training.fit.examples import (
     HardNegative,
     as_boxes,
 )
+from icd_pipeline.detector_training.fit.settings import FitSettings
 from icd_pipeline.detectors.common.regions import Heat, find_regions, to_image
 from icd_pipeline.detectors.heatmap.boxes import find_boxes
 from icd_pipeline.detectors.heatmap.model_file import Calibration, input_size, zoom
@@ -46,16 +47,23 @@ def find_hard_negatives(
     return hard_negatives
 
 
-def guess_boxes(network: HeatmapNetwork, examples: Sequence[Example], size: int) -> None:
-    """Box the likeliest places in each example that is only said to hold a concept."""
+def guess_boxes(
+    network: HeatmapNetwork, examples: Sequence[Example], settings: FitSettings
+) -> None:
+    """Box the likeliest places in each example that is only said to hold a concept.
+
+    The network learns from its guesses, so without a limit they merge until whole images are marks.
+    """
     for example in filter(lambda example: example.unboxed, examples):
-        maps = dict(zip(example.boxes, _maps(network, example, size), strict=True))
+        maps = dict(zip(example.boxes, _maps(network, example, settings.size), strict=True))
         for concept in example.unboxed:
             image = size_of(example.pixels)
             findings = find_boxes(maps[concept], concept, Calibration(), image, FAINTEST)
             best = max((finding.confidence for finding in findings), default=0)
             likely = [found.box for found in findings if found.confidence >= min(best, LIKELY)]
-            example.boxes[concept] = as_boxes(likely)
+            boxes = as_boxes(likely)
+            shares = ((boxes[:, 2:] - boxes[:, :2]) / image).prod(1)
+            example.boxes[concept] = boxes[shares <= settings.largest_guess]
 
 
 @torch.no_grad()

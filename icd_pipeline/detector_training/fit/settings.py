@@ -43,6 +43,8 @@ class FitSettings(Settings):
     taught_from: Share = 0.5  # the least confidence of a teacher's box
     # A teacher's box is dropped if its shorter side is over this share of the image's.
     thickest_taught: Share = 1
+    # Of an image that is only said to hold a concept, the most that a guessed box may cover.
+    largest_guess: Share = 0.25
     # A timm model to start from, in place of `init`.
     backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
     init: RecipePath | None = None  # a fitted detector to go on from; by default the bundled one
