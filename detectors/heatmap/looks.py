@@ -37,11 +37,12 @@ def findings_in(
     for logits in closer:
         strict = calibration.model_copy(update={"threshold": calibration.threshold + DOUBT})
         thickest = THICKEST * size[0] / (logits.shape[1] * STRIDE)
-        findings += [
+        added = [
             small
             for small in find_boxes(logits, concept, strict, size, floor)
             if _thickness(small.box) <= thickest and not _is_known(small, findings)
         ]
+        findings = [coarse for coarse in findings if not _is_refined(coarse, added)] + added
     return findings
 
 
@@ -68,6 +69,17 @@ def _is_tiled(logits: Heat, calibration: Calibration) -> bool:
 
 def _thickness(box: Box) -> float:
     return min(box[2] - box[0], box[3] - box[1])
+
+
+def _is_refined(coarse: Finding, closer: Sequence[Finding]) -> bool:
+    """Whether a surer finding of the closer look fills most of its box, and so is the same mark."""
+    x0, y0, x1, y1 = coarse.box
+    for _, confidence, (left, top, right, bottom) in closer:
+        width, height = min(x1, right) - max(x0, left), min(y1, bottom) - max(y0, top)
+        shared = max(width, 0) * max(height, 0)
+        if confidence > coarse.confidence and shared > (x1 - x0) * (y1 - y0) / 2:
+            return True
+    return False
 
 
 def _is_known(small: Finding, findings: Sequence[Finding]) -> bool:

@@ -49,6 +49,14 @@ def test_the_closer_look_adds_only_what_is_small_and_new():
     assert [found.box for found in findings] == [(0, 0, 200, 100), (900, 950, 975, 970)]
 
 
+def test_a_surer_closer_look_replaces_the_box_of_the_same_mark():
+    whole = blobs(50, (0, 0, 5, 5), (20, 20, 40, 25)) - 3
+    closer = blobs(200, (2, 2, 18, 18), (80, 80, 100, 95))
+    findings = findings_in([whole, closer], "x", Calibration(), (1000, 1000), 0.5)
+    boxes = [(400, 400, 800, 500), (10, 10, 90, 90), (400, 400, 500, 475)]
+    assert [found.box for found in findings] == boxes
+
+
 @pytest.mark.parametrize(
     ("corners", "may_be_tiled", "is_whole"),
     [

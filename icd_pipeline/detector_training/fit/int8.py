@@ -23,6 +23,7 @@ HEAD = "/head/Conv"  # stays in floats, so that confidences are not in steps
 AS_BYTES = {"scale": np.array(1 / SPREAD, np.float32), "zero_point": np.array(MEAN, np.uint8)}
 MOST_GAIN = 32  # for a channel that is all but dead
 TOP_LEVEL = 64  # of a weight, under onnxruntime's `reduce_range`
+LONGEST_FILTER = 1024  # weights; longer ones are rounded plainly, as the cost goes by the square
 JOINTS = ("Relu", "Add")
 # These stay in floats, so integers between them would cost accuracy and save no time.
 SMOOTH = {"Sigmoid", "HardSigmoid", "HardSwish", "Erf"}
@@ -128,6 +129,7 @@ def _channel_peaks(
 def _round_filters(network: onnx.ModelProto, images: Sequence[Pixels]) -> None:
     convs = [node for node in network.graph.node if node.op_type == "Conv" and node.name != HEAD]
     tensors = {tensor.name: tensor for tensor in network.graph.initializer}
+    convs = [node for node in convs if np.prod(tensors[node.input[1]].dims[1:]) <= LONGEST_FILTER]
     filters = {node.name: numpy_helper.to_array(tensors[node.input[1]]) for node in convs}
     moments = dict.fromkeys(filters, np.array(0.0))
     for maps in _inner_maps(network, sorted({node.input[0] for node in convs}), images):
