@@ -2,18 +2,17 @@
 # pictures and runs
 #   icd fit-detector OUT --recipe bundled-judge
 # data_cards/bundled-judge.md describes the data and its terms.
-inject: # generated marks are large and plain to see, so the faintest and smallest are left out
+inject:
   qr: {share: 0.22, size: [0.12, 0.7], rotation: [-15, 15], quiet_zone: [0, 4], coloured: 0.2}
-  watermark: {share: 0.55, opacity: [0.25, 1], second_mark: 0.3}
+  watermark: {share: 0.7, second_mark: 0.6}
   text: {share: 0.28, second_block: 0.3}
 
 fit:
   backbone: mobilenetv3_large_100.ra_in1k
-  size: 320
-  steps: 2400
+  size: 448
+  steps: 2600
   batch_size: 8
-  wide_every: 2
-  false_alarms: {qr: 0.005, watermark: 0.02, text: 0.03}
+  false_alarms: {qr: 0.005, watermark: 0.05, text: 0.03}
   sources:
     - {path: ~/.cache/icd-pipeline/pictures/judge/photos, weight: 40}
     - {path: ~/.cache/icd-pipeline/pictures/judge/generated, weight: 22, score_every: 0,
