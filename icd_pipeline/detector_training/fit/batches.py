@@ -113,8 +113,10 @@ class WindowBatches:
                 weights[index] *= cv2.dilate(real[index], np.ones((RING, RING))) > 0.5
             weights[index] *= 1 - _cover(example.blind.get(concept), matrix, side)
         targets = np.maximum(real, drawn)
-        overlap = [[[OVERLAP_WITH_TEXT if name == "text" else OVERLAP]] for name in example.boxes]
-        weights *= np.where((drawn.max(0) > 0) & (targets == 0), np.float32(overlap), 1)
+        under_another = (drawn.max(0) > 0) & (targets == 0)
+        for index, concept in enumerate(example.boxes):
+            overlap = OVERLAP_WITH_TEXT if concept == "text" else OVERLAP
+            weights[index, under_another[index]] *= overlap
         other = _cover(example.injected.get(OTHER), matrix, side)
         return pixels, targets, np.where((drawn > 0) | (other > 0), np.float32(SURE), weights)
 
