@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from icd_pipeline.core.geometry import Box, Size
+from icd_pipeline.core.geometry import Box, Size, shared_area
 from icd_pipeline.detectors.common.regions import Heat, find_regions
 from icd_pipeline.detectors.heatmap.boxes import find_boxes
 from icd_pipeline.detectors.heatmap.model_file import STRIDE, Calibration, ModelInfo, input_size
@@ -74,12 +74,11 @@ def _thickness(box: Box) -> float:
 def _is_refined(coarse: Finding, closer: Sequence[Finding]) -> bool:
     """Whether a surer finding of the closer look fills most of its box, and so is the same mark."""
     x0, y0, x1, y1 = coarse.box
-    for _, confidence, (left, top, right, bottom) in closer:
-        width, height = min(x1, right) - max(x0, left), min(y1, bottom) - max(y0, top)
-        shared = max(width, 0) * max(height, 0)
-        if confidence > coarse.confidence and shared > (x1 - x0) * (y1 - y0) / 2:
-            return True
-    return False
+    half = (x1 - x0) * (y1 - y0) / 2
+    return any(
+        confidence > coarse.confidence and shared_area(coarse.box, box) > half
+        for _, confidence, box in closer
+    )
 
 
 def _is_known(small: Finding, findings: Sequence[Finding]) -> bool:

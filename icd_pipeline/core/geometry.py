@@ -76,6 +76,13 @@ def pixel_box(box: Sequence[float], size: Size) -> PixelBox | None:
     return left, top, max(round(x1), left + 1), max(round(y1), top + 1)
 
 
+def shared_area(first: Box, second: Box) -> float:
+    """The area that two boxes have in common."""
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    height = min(first[3], second[3]) - max(first[1], second[1])
+    return max(width, 0) * max(height, 0)
+
+
 def covered_cells(boxes: Iterable[Sequence[float]], size: Size, grid: Grid) -> list[int]:
     """Row-major indices of the cells that any box overlaps; touching an edge is not overlap."""
     (width, height), (rows, columns) = size, grid

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
 
-from icd_pipeline.core.geometry import PixelBox, Size
+from icd_pipeline.core.geometry import PixelBox, Size, shared_area
 from icd_pipeline.core.settings import Range, Settings, Share
 from icd_pipeline.inject.drawing.overlay import Point
 
@@ -46,11 +46,8 @@ def top_left(mark: Size, image: Size, x: float, y: float, margin: float = 0) -> 
 
 def overlap_area(at: Point, mark: Size, taken: Sequence[PixelBox]) -> int:
     """How many pixels of the taken boxes the mark would cover."""
-    return sum(
-        max(min(at[0] + mark[0], x1) - max(at[0], x0), 0)
-        * max(min(at[1] + mark[1], y1) - max(at[1], y0), 0)
-        for x0, y0, x1, y1 in taken
-    )
+    covered = *at, at[0] + mark[0], at[1] + mark[1]
+    return int(sum(shared_area(covered, box) for box in taken))
 
 
 def least_overlapping(spots: Iterable[Point], mark: Size, taken: Sequence[PixelBox]) -> Point:
